@@ -1,0 +1,1 @@
+"""Ferrule: a tensor compiler in Python on MLIR."""

@@ -1,0 +1,1 @@
+"""The `ferrule` dialect, and the means to define dialects in Python."""

@@ -1,0 +1,291 @@
+"""Integer expressions for sizes and indices: polynomials over variables and floor quotients.
+
+A remainder is kept as `x - d * (x // d)`, so an index that is split and joined again cancels by plain algebra.
+Every variable is non-negative, and every divisor is positive wherever its quotient is used.
+"""
+
+from __future__ import annotations
+
+import ast
+import math
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A named size or, with a `bound`, an index in `[0, bound)`."""
+
+    name: str
+    bound: Expr | None = field(default=None, repr=False)
+
+    def __str__(self) -> str:
+        return self.name
+
+
+@dataclass(frozen=True)
+class Quotient:
+    numerator: Expr
+    divisor: Expr
+
+    def __str__(self) -> str:
+        left, right = (text if text.isalnum() else f"({text})" for text in (str(self.numerator), str(self.divisor)))
+        return f"({left} // {right})"
+
+
+Atom = Variable | Quotient
+Monomial = tuple[Atom, ...]
+
+
+class Expr:
+    """An immutable sum of monomials. `==` compares normal forms: true is a proof, false is not a refutation."""
+
+    def __init__(self, terms: Mapping[Monomial, int]) -> None:
+        self.terms = {monomial: factor for monomial, factor in terms.items() if factor}
+        self.constant = self.terms.get((), 0)
+        self.is_constant = len(self.terms) == bool(self.constant)
+        self._hash = hash(self.constant) if self.is_constant else hash(frozenset(self.terms.items()))
+
+    @staticmethod
+    def of(value: Expr | int) -> Expr:
+        return value if isinstance(value, Expr) else Expr({(): operator.index(value)})
+
+    @staticmethod
+    def variable(name: str, bound: Expr | int | None = None) -> Expr:
+        if bound == 1:
+            return ZERO
+        return Expr({(Variable(name, None if bound is None else Expr.of(bound)),): 1})
+
+    @staticmethod
+    def parse(text: str) -> Expr:
+        """Read back what `str` prints. Raises ValueError on anything else."""
+
+        def read(node: ast.expr) -> Expr:
+            match node:
+                case ast.Constant(value=int(value)):
+                    return Expr.of(value)
+                case ast.Name(id=name):
+                    return Expr.variable(name)
+                case ast.UnaryOp(op=ast.USub()):
+                    return -read(node.operand)
+                case ast.BinOp() if type(node.op) in _OPERATORS:
+                    return _OPERATORS[type(node.op)](read(node.left), read(node.right))
+            raise SyntaxError
+
+        try:
+            return read(ast.parse(text, mode="eval").body)
+        except (SyntaxError, ZeroDivisionError):
+            raise ValueError(f"{text!r} is not a size: use names, integers and + - * //") from None
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, int):
+            return self.is_constant and self.constant == other
+        return isinstance(other, Expr) and self._hash == other._hash and self.terms == other.terms
+
+    def __add__(self, other: Expr | int) -> Expr:
+        terms = dict(self.terms)
+        for monomial, factor in Expr.of(other).terms.items():
+            terms[monomial] = terms.get(monomial, 0) + factor
+        return Expr(terms)
+
+    def __mul__(self, other: Expr | int) -> Expr:
+        terms: dict[Monomial, int] = {}
+        for right, b in Expr.of(other).terms.items():
+            for left, a in self.terms.items():
+                monomial = tuple(sorted(left + right, key=str)) if left and right else left + right
+                terms[monomial] = terms.get(monomial, 0) + a * b
+        return Expr(terms)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+    def __neg__(self) -> Expr:
+        return self * -1
+
+    def __sub__(self, other: Expr | int) -> Expr:
+        return self + -other
+
+    def __rsub__(self, other: int) -> Expr:
+        return -self + other
+
+    def __floordiv__(self, other: Expr | int) -> Expr:
+        return _floor_divide(self, Expr.of(other))
+
+    def __rfloordiv__(self, other: int) -> Expr:
+        return Expr.of(other) // self
+
+    def __mod__(self, other: Expr | int) -> Expr:
+        return self - self // other * other
+
+    def ceil_div(self, other: Expr | int) -> Expr:
+        return (self + other - 1) // other
+
+    @cached_property
+    def sorted_terms(self) -> list[tuple[Monomial, int]]:
+        """The terms in an order that is the same in every process, the constant last."""
+        return sorted(self.terms.items(), key=lambda term: (not term[0], [str(atom) for atom in term[0]]))
+
+    @cached_property
+    def _text(self) -> str:
+        text = ""
+        for monomial, factor in self.sorted_terms:
+            factors = [str(abs(factor))] * (abs(factor) != 1 or not monomial) + [str(atom) for atom in monomial]
+            text += (" - " if factor < 0 else " + ") + " * ".join(factors)
+        return ("-" + text[3:] if text.startswith(" -") else text[3:]) or "0"
+
+    def __repr__(self) -> str:
+        return self._text
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """The names of all variables that occur."""
+        atoms = (atom for monomial in self.terms for atom in monomial)
+        return frozenset().union(
+            *({a.name} if isinstance(a, Variable) else a.numerator.names | a.divisor.names for a in atoms)
+        )
+
+    def fold(self, variable: Callable[[Variable], Any], divide: Callable[[Any, Any], Any] = operator.floordiv) -> Any:
+        """Evaluate over any values that have `+` and `*` with each other and with ints."""
+
+        def atom_value(atom: Atom) -> Any:
+            if isinstance(atom, Variable):
+                return variable(atom)
+            return divide(atom.numerator.fold(variable, divide), atom.divisor.fold(variable, divide))
+
+        return sum(math.prod(map(atom_value, monomial)) * factor for monomial, factor in self.sorted_terms)
+
+    def substitute(self, values: Mapping[str, Expr | int]) -> Expr:
+        if self.names.isdisjoint(values):
+            return self
+        return Expr.of(self.fold(lambda v: Expr.of(values[v.name]) if v.name in values else Expr({(v,): 1})))
+
+    def is_multiple_of(self, divisor: int) -> bool:
+        return all(factor % divisor == 0 for factor in self.terms.values())
+
+    def stride_of(self, name: str) -> Expr | None:
+        """The step per unit of a variable, or None where the expression is not linear in it."""
+        rest = self.substitute({name: 0})
+        stride = self.substitute({name: 1}) - rest
+        return stride if self.substitute({name: Expr.variable(name)}) == rest + stride * Expr.variable(name) else None
+
+    def is_non_negative(self) -> bool:
+        lowest = _extreme(self, highest=False)
+        return lowest is not None and all(factor > 0 for factor in lowest.terms.values())
+
+    def is_below(self, limit: Expr | int) -> bool:
+        return (limit - 1 - self).is_non_negative()
+
+
+ZERO, ONE = Expr({}), Expr({(): 1})
+_OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
+
+
+def product(sizes: Iterable[Expr | int]) -> Expr:
+    return Expr.of(math.prod(sizes))
+
+
+def linearize(index: Sequence[Expr], shape: Sequence[Expr]) -> Expr:
+    """The row-major position of an index."""
+    position = ZERO
+    for coordinate, size in zip(index, shape, strict=True):
+        position = position * size + coordinate
+    return position
+
+
+def delinearize(position: Expr, shape: Sequence[Expr]) -> tuple[Expr, ...]:
+    """The index at a row-major position, which must lie inside the shape."""
+    if any(size == 0 for size in shape):
+        return (ZERO,) * len(shape)
+    index, outer = [], ZERO
+    for axis, size in enumerate(shape):
+        inner = position // product(shape[axis + 1 :]) if size != 1 else outer
+        index.append(inner - outer * size)
+        outer = inner
+    return tuple(index)
+
+
+def _divide_terms(numerator: Expr, divisor: Expr) -> Expr:
+    """The part of the numerator that the divisor's leading term divides, divided by that term."""
+    lead, lead_factor = max(divisor.sorted_terms, key=lambda term: len(term[0]))
+    quotient = {}
+    for monomial, factor in numerator.terms.items():
+        rest = list(monomial)
+        if factor % lead_factor == 0 and all(rest.count(atom) >= lead.count(atom) for atom in lead):
+            for atom in lead:
+                rest.remove(atom)
+            quotient[tuple(rest)] = factor // lead_factor
+    return Expr(quotient)
+
+
+@lru_cache(maxsize=1 << 16)
+def _floor_divide(numerator: Expr, divisor: Expr) -> Expr:
+    if divisor.is_constant and (numerator.is_constant or divisor == 0):
+        return Expr.of(numerator.constant // divisor.constant)
+    if divisor.is_constant and divisor.constant < 0:
+        return -numerator // -divisor
+    whole = _divide_terms(numerator, divisor)
+    if divisor.is_constant:
+        whole += numerator.constant // divisor.constant - whole.constant
+    rest = numerator - whole * divisor
+    if rest == 0 or (rest.is_non_negative() and rest.is_below(divisor)):
+        return whole
+    if len(divisor.terms) > 1:
+        return Expr({(Quotient(numerator, divisor),): 1})
+    for monomial, factor in rest.sorted_terms:
+        if factor == 1 and len(monomial) == 1 and isinstance(inner := monomial[0], Quotient):
+            others = rest - Expr({monomial: 1})
+            return whole + (others * inner.divisor + inner.numerator) // (inner.divisor * divisor)
+    # (g * a + r) // (g * d) is a // d when r lies in [0, g).
+    (divisor_factor,) = divisor.terms.values()
+    for common in sorted({math.gcd(factor, divisor_factor) for factor in rest.terms.values()} - {1}, reverse=True):
+        coarse = _divide_terms(rest - rest.constant % common, Expr.of(common))
+        fine = rest - coarse * common
+        if fine.is_non_negative() and fine.is_below(common):
+            return whole + coarse // _divide_terms(divisor, Expr.of(common))
+    return whole + Expr({(Quotient(rest, divisor),): 1})
+
+
+@lru_cache(maxsize=1 << 16)
+def _extreme(expr: Expr, highest: bool) -> Expr | None:
+    """A bound from above or below, in terms of the unbounded variables; None if there is none to be had."""
+    for monomial, factor in expr.sorted_terms:
+        for atom in monomial:
+            if isinstance(atom, Quotient):  # Is this term the tail of `scale * (numerator % divisor)`?
+                tail = Expr({(atom,): 1}) * atom.divisor
+                scale = -_divide_terms(Expr({monomial: factor}), tail)
+                rest = expr - scale * (atom.numerator - tail)
+                if len(rest.terms) < len(expr.terms) and scale != 0 and scale.names <= atom.divisor.names:
+                    reaches_top = all(f > 0 for f in scale.terms.values()) == highest
+                    if all(isinstance(a, Variable) for m in scale.terms for a in m):
+                        return _extreme(rest + scale * (atom.divisor - 1) * reaches_top, highest)
+    total = ZERO
+    for monomial, factor in expr.terms.items():
+        bound = Expr.of(factor)
+        for atom in monomial:
+            limit = _atom_extreme(atom, highest == (factor > 0))
+            if limit is None:
+                return None
+            bound *= limit
+        total += bound
+    return total
+
+
+def _atom_extreme(atom: Atom, highest: bool) -> Expr | None:
+    if isinstance(atom, Variable):
+        if atom.bound is None:
+            return Expr({(atom,): 1})
+        return _extreme(atom.bound - 1, True) if highest else ZERO
+    if not atom.numerator.is_non_negative():
+        return None
+    if not highest:
+        return ZERO
+    top = _extreme(atom.numerator, True)
+    if top is None or (top.is_constant and atom.divisor.is_constant):
+        return None if top is None else top // atom.divisor
+    whole = _divide_terms(top + 1, atom.divisor)
+    return whole - 1 if whole * atom.divisor == top + 1 and whole.names <= top.names else top

@@ -1,0 +1,1 @@
+"""Passes from the `ferrule` dialect down to `gpu` kernels."""

@@ -1,0 +1,107 @@
+"""A compiled program as plain data: what the compiler hands to the runtime, and what a `.ferrule` file holds."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+# A constant, or an expression over the entry's dimension names with + - * // and parentheses.
+Size = int | str
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A dense row-major tensor. `dtype` is its NumPy name; a bool takes one byte, 0 or 1."""
+
+    shape: tuple[Size, ...]
+    dtype: str
+
+
+@dataclass(frozen=True)
+class TensorMap:
+    """A tiled TMA descriptor over one of a launch's buffers. Lists run from the contiguous axis outwards."""
+
+    buffer: int  # Position among the launch's buffers.
+    itemsize: int
+    extents: tuple[Size, ...]  # In elements.
+    strides: tuple[Size, ...]  # In bytes, for every axis but the first.
+    box: tuple[int, ...]
+    swizzle: int  # In bytes: 32, 64 or 128.
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A device function. Its workgroups share out `tiles` pieces of work, so any positive number of them is right.
+
+    It is passed the launch's buffers, a zeroed 32-bit fault word if it `may_fault`, and the values of `sizes`:
+
+    - cuda: pointers to the buffers and the fault word, the sizes as int64, then the tensor maps by value.
+    - wgpu: entry point `name`; read-write storage bindings of group 0, in order: the buffers, the fault word,
+      and last a buffer of int32 that holds a zero followed by the sizes.
+    - cpu: `void name(void **buffers_then_fault_word, int64 *sizes, int64 workgroup, int64 workgroups)`.
+    """
+
+    name: str
+    binary: int  # Position in `Program.binaries`.
+    tiles: Size  # With none, the launch is skipped.
+    max_workgroups: int
+    threads: int
+    shared_bytes: int  # Dynamic shared memory, on cuda.
+    sizes: tuple[str, ...]
+    tensor_maps: tuple[TensorMap, ...] = ()
+    may_fault: bool = False  # It sets the fault word on meeting an index out of range.
+    overlaps: bool = False  # It waits for the launch before it by itself: programmatic dependent launch.
+    features: tuple[str, ...] = ()  # Element types that the device must support: "float64", "int64".
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """Names an input, output, temporary or prepared buffer of the entry, or a weight of the program, by position."""
+
+    kind: Literal["input", "output", "temporary", "prepared", "weight"]
+    index: int
+
+
+@dataclass(frozen=True)
+class Launch:
+    kernel: int  # Position in `Program.kernels`.
+    buffers: tuple[Buffer, ...]
+    sources: tuple[str, ...] = ()  # The `file:line:col` of the ops that it computes.
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on the dimension names, checked at each new set of sizes: `left <relation> right`."""
+
+    left: Size
+    relation: Literal["==", "<="]
+    right: Size
+    reason: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A public function. Every dimension name is, by itself, some dimension of some input."""
+
+    name: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    # The function's `ferrule.nesting` attribute. Without one, arguments are positional and several results a tuple.
+    nesting: str | None
+    requirements: tuple[Requirement, ...]
+    temporaries: tuple[tuple[Size, ...], ...]  # Each is reused, and takes the largest of these byte counts.
+    prepared: tuple[int, ...]  # Byte counts of the buffers that `preparations` fill.
+    preparations: tuple[Launch, ...]  # Run once, before the first call; they read weights and prepared buffers alone.
+    launches: tuple[Launch, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    target: str  # "cuda:sm_90a" and the like, "wgpu" or "cpu".
+    binaries: tuple[bytes, ...]  # PTX, SPIR-V, or the text of an MLIR module in the `llvm` dialect.
+    kernels: tuple[Kernel, ...]
+    entries: tuple[Entry, ...]
+    weights: dict[str, TensorSpec]  # In the order that `Buffer.index` counts.
+    constants: dict[str, np.ndarray]  # The values of those weights that were written out in the IR.

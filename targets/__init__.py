@@ -1,0 +1,1 @@
+"""What each device can do, and how kernels become its binaries."""

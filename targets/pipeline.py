@@ -1,0 +1,1 @@
+"""The stages from the `ferrule` dialect to a compiled program."""
