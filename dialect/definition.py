@@ -144,7 +144,7 @@ class Op:
             irdl.operands_(*constraints(cls.operands))
             irdl.results_(*constraints({f"result{i}": slot for i, slot in enumerate(cls.results)}))
             if cls.has_region:
-                irdl.regions([irdl.region([])], ["body"])
+                irdl.regions_([irdl.region([])], ["body"])
 
 
 class Dialect:
