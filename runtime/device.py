@@ -1,0 +1,7 @@
+"""What the runtime needs from each kind of device."""
+
+
+class Device:
+    target: str
+    name: str
+    is_software = False

@@ -1,0 +1,187 @@
+"""Nested tuples, lists and dicts of arrays, and the `ferrule.nesting` attribute that records them.
+
+A structure is `"*"` for a leaf, `("tuple", children)`, `("list", children)`, `("dict", children, keys)`, or
+`("constant", value)` for a string or None, which is no leaf. It is hashable, and is written to JSON as it stands.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ferrule.runtime.errors import error
+
+Structure = Any
+LEAF: Structure = "*"
+
+
+def constant(value: str | float | None) -> Structure:
+    """The structure of a value that is fixed at tracing."""
+    return ("constant", value)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves in order, and the structure. A dict keeps its order; a named tuple counts as a tuple."""
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves)
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+    if isinstance(tree, (tuple, list)):
+        return ("tuple" if isinstance(tree, tuple) else "list", tuple([_flatten(child, leaves) for child in tree]))
+    if isinstance(tree, dict):
+        for key in tree:
+            if not isinstance(key, (str, int)):
+                raise error(TypeError, f"a dict of arrays needs string or integer keys, not {key!r}")
+        return ("dict", tuple([_flatten(child, leaves) for child in tree.values()]), tuple(tree))
+    if tree is None or isinstance(tree, str):
+        return constant(tree)
+    leaves.append(tree)
+    return LEAF
+
+
+def unflatten(structure: Structure, leaves: Iterable[Any]) -> Any:
+    """The tree with this structure and these leaves."""
+    return _unflatten(structure, iter(leaves))
+
+
+def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
+    if structure == LEAF:
+        return next(leaves)
+    kind = structure[0]
+    if kind == "constant":
+        return structure[1]
+    children = [_unflatten(child, leaves) for child in structure[1]]
+    if kind == "dict":
+        return dict(zip(structure[2], children, strict=True))
+    return tuple(children) if kind == "tuple" else children
+
+
+def flatten_like(structure: Structure, tree: Any, path: str) -> list[Any]:
+    """The leaves of a tree that must have this structure. Lists may stand for tuples, and keys come in any order."""
+    if structure == LEAF:
+        return [tree]
+    kind = structure[0]
+    if kind == "constant":
+        if not isinstance(tree, (str, int, float, type(None))) or tree != structure[1]:
+            raise error(TypeError, f"{path} was fixed to {structure[1]!r}, but is {_describe(tree)}")
+        return []
+    if kind == "dict":
+        if not isinstance(tree, dict) or tree.keys() != set(structure[2]):
+            raise error(TypeError, f"{path} must be a dict with keys {list(structure[2])}, but is {_describe(tree)}")
+    elif not isinstance(tree, (tuple, list)) or len(tree) != len(structure[1]):
+        raise error(TypeError, f"{path} must be a {kind} of {len(structure[1])}, but is {_describe(tree)}")
+    return [leaf for key, child in _items(structure) for leaf in flatten_like(child, tree[key], f"{path}[{key!r}]")]
+
+
+def _items(structure: Structure) -> Iterable[tuple[Any, Structure]]:
+    return zip(structure[2], structure[1], strict=True) if structure[0] == "dict" else enumerate(structure[1])
+
+
+def _describe(tree: Any) -> str:
+    if isinstance(tree, dict):
+        return f"a dict with keys {list(tree)}"
+    if isinstance(tree, (tuple, list)):
+        return f"a {type(tree).__name__} of {len(tree)}"
+    return repr(tree) if isinstance(tree, (str, int, float, type(None))) else f"of type {type(tree).__name__}"
+
+
+def leaf_paths(structure: Structure, path: str) -> list[str]:
+    """How a user would write each leaf, such as `params['w'][0]`."""
+    if structure == LEAF:
+        return [path]
+    if structure[0] == "constant":
+        return []
+    return [leaf for key, child in _items(structure) for leaf in leaf_paths(child, f"{path}[{key!r}]")]
+
+
+def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
+    """Apply a function to corresponding leaves of trees that have one structure."""
+    leaves, structure = flatten(tree)
+    columns = [flatten_like(structure, other, f"tree {number}") for number, other in enumerate(others, 2)]
+    return unflatten(structure, [function(*row) for row in zip(leaves, *columns, strict=True)])
+
+
+@dataclass(frozen=True)
+class Nesting:
+    """How a function's parameters and result hold its flat inputs and outputs."""
+
+    parameters: tuple[tuple[str | None, Structure], ...]  # One without a name is positional only.
+    result: Structure
+
+    @staticmethod
+    def flat(inputs: int, outputs: int) -> Nesting:
+        return Nesting(((None, LEAF),) * inputs, LEAF if outputs == 1 else ("tuple", (LEAF,) * outputs))
+
+    @property
+    def labels(self) -> list[str]:
+        """What errors call each parameter."""
+        return [name or f"arg{position}" for position, (name, _) in enumerate(self.parameters)]
+
+    @property
+    def input_paths(self) -> list[str]:
+        return [
+            path
+            for label, (_, structure) in zip(self.labels, self.parameters, strict=True)
+            for path in leaf_paths(structure, label)
+        ]
+
+    def flatten_arguments(self, function: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
+        """Match a call's arguments to the parameters. One that holds a constant may be left out."""
+        labels, names = self.labels, [name for name, _ in self.parameters]
+        if len(args) > len(names):
+            raise error(TypeError, f"{function} takes {len(names)} arguments, but was given {len(args)}")
+        given = dict(enumerate(args))
+        for name, value in kwargs.items():
+            if name not in names:
+                raise error(TypeError, f"{function} has no parameter named '{name}'")
+            if names.index(name) in given:
+                raise error(TypeError, f"{function} was given '{name}' twice")
+            given[names.index(name)] = value
+        leaves = []
+        for position, (_, structure) in enumerate(self.parameters):
+            if position in given:
+                leaves += flatten_like(structure, given[position], f"{function}: {labels[position]}")
+            elif structure[0] != "constant":
+                raise error(TypeError, f"{function} takes {len(names)} arguments, but {labels[position]} is missing")
+        return leaves
+
+
+def encode_nesting(parameters: Iterable[tuple[str | None, Structure]], result: Structure) -> str:
+    """The text of `ferrule.nesting`, from each parameter's name (or None) and structure, and the result's structure."""
+    return json.dumps({"parameters": list(parameters), "result": result}, separators=(",", ":"))
+
+
+def decode_nesting(text: str | None, inputs: int, outputs: int) -> Nesting:
+    """Read `ferrule.nesting` for a function with so many inputs and outputs."""
+    if text is None:
+        return Nesting.flat(inputs, outputs)
+    try:
+        record = json.loads(text)
+        parameters = tuple((name, _read_structure(structure)) for name, structure in record["parameters"])
+        nesting = Nesting(parameters, _read_structure(record["result"]))
+        counts = len(nesting.input_paths), len(leaf_paths(nesting.result, ""))
+    except (ValueError, TypeError, KeyError, RecursionError):
+        raise error(ValueError, f"ferrule.nesting is malformed: {text!r}") from None
+    if counts != (inputs, outputs):
+        raise error(
+            ValueError,
+            f"ferrule.nesting describes {counts[0]} inputs and {counts[1]} outputs, "
+            f"but the function has {inputs} and {outputs}",
+        )
+    return nesting
+
+
+def _read_structure(data: Any) -> Structure:
+    match data:
+        case "*":
+            return LEAF
+        case ["constant", None | str() | int() | float() as value]:
+            return constant(value)
+        case ["tuple" | "list" as kind, [*children]]:
+            return (kind, tuple(map(_read_structure, children)))
+        case ["dict", [*children], [*keys]] if len(set(keys)) == len(children):
+            return ("dict", tuple(map(_read_structure, children)), tuple(keys))
+    raise ValueError
