@@ -1,0 +1,57 @@
+"""Attention, which stays whole because splitting it would write out the score matrix."""
+
+from __future__ import annotations
+
+from ferrule.dialect.definition import BOOL, FLOAT, Attribute, Operand
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_dtype, require_same_dtype
+from ferrule.dialect.types import FLOATS, TensorType, format_shape, sizes_agree
+
+MAX_HEAD_WIDTH = 256
+
+
+@FERRULE.op("attention")
+class Attention(TensorOp):
+    """`softmax(query @ key^T * scale + mask) @ value`, on `[batch, heads, sequence, width]` operands.
+
+    Each key head serves a run of consecutive query heads. A boolean mask shows where it is true; a floating one is
+    added. With `causal`, query `i` sees keys `j <= i`. A query that sees no key gives zeros.
+    """
+
+    query = Operand()
+    key = Operand()
+    value = Operand()
+    mask = Operand(arity="optional")
+    scale = Attribute(FLOAT)
+    causal = Attribute(BOOL, default=False)
+
+    @staticmethod
+    def rule(query: TensorType, key: TensorType, value: TensorType, mask: TensorType | None) -> TensorType:
+        require_dtype(query, FLOATS)
+        require_same_dtype(query, key, value)
+        if any(operand.rank != 4 for operand in (query, key, value)):
+            raise Diagnostic(f"needs a query, key and value of rank 4, not {query}, {key} and {value}")
+        batch, heads, queries, width = query.shape
+        _, key_heads, keys, key_width = key.shape
+        value_width = value.shape[3]
+        for what, left, right in (
+            ("the batch sizes of query and key", batch, key.shape[0]),
+            ("the widths of query and key", width, key_width),
+            ("the batch sizes of key and value", key.shape[0], value.shape[0]),
+            ("the head counts of key and value", key_heads, value.shape[1]),
+            ("the lengths of key and value", keys, value.shape[2]),
+        ):
+            if not sizes_agree([left], [right]):
+                raise Diagnostic(f"needs {what} to be equal, not {format_shape([left, right])}")
+        if not all(size.is_constant for size in (heads, key_heads, width, value_width)):
+            raise Diagnostic("needs head counts and widths that are known when compiling")
+        if key_heads == 0 or heads.constant % key_heads.constant:
+            raise Diagnostic(f"needs the query heads ({heads}) to be a multiple of the key heads ({key_heads})")
+        for size in (width, value_width):
+            if not 1 <= size.constant <= MAX_HEAD_WIDTH:
+                raise Diagnostic(f"needs head widths from 1 to {MAX_HEAD_WIDTH}, not {size}")
+        if mask is not None:
+            require_dtype(mask, ("bool", *FLOATS), "a mask")
+            if not sizes_agree(mask.shape, scores := (batch, heads, queries, keys)):
+                raise Diagnostic(f"needs a mask of shape {format_shape(scores)}, not {mask}")
+        return TensorType((batch, heads, queries, value_width), query.dtype)

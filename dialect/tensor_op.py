@@ -1,0 +1,120 @@
+"""The base of every `ferrule` op: one type rule, from which both its builder and its verifier follow."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, ClassVar
+
+from mlir import ir
+
+from ferrule.dialect.definition import Dialect, Op, Operand
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.expr import Expr
+from ferrule.dialect.types import Shape, TensorType, format_shape, sizes_agree
+
+FERRULE = Dialect("ferrule")
+
+
+def require_dtype(operand: TensorType, allowed: Sequence[str], role: str = "operands") -> None:
+    if operand.dtype not in allowed:
+        raise Diagnostic(f"needs {role} of type {' or '.join(allowed)}, not {operand}", kind=TypeError)
+
+
+def require_same_dtype(first: TensorType, *others: TensorType) -> None:
+    for other in others:
+        if other.dtype != first.dtype:
+            raise Diagnostic(f"needs operands of one element type, not {first} and {other}", kind=TypeError)
+
+
+def require_same_shape(first: TensorType, *others: TensorType) -> None:
+    for other in others:
+        if not sizes_agree(first.shape, other.shape):
+            raise Diagnostic(f"needs operands of one shape, not {first} and {other}")
+
+
+def require_axes(axes: Sequence[int], operand: TensorType) -> None:
+    if len(set(axes)) < len(axes) or not all(0 <= axis < operand.rank for axis in axes):
+        raise Diagnostic(f"needs distinct axes of {operand}, not {list(axes)}")
+
+
+@cache
+def _rule_parameters(cls: type[TensorOp]) -> list[str]:
+    return list(inspect.signature(cls.rule).parameters)
+
+
+class TensorOp(Op):
+    """A pure op with one tensor result.
+
+    `rule` gives the result's type, or raises a Diagnostic. Its parameters are named after the op's operands (which it
+    gets as `TensorType`s) and attributes. One named `shape` or `dtype` is the user's choice, and in the IR is read
+    from the result type.
+    """
+
+    rule: ClassVar[Callable[..., TensorType]]
+
+    @classmethod
+    def infer(cls, **fields: Any) -> TensorType:
+        return cls.rule(**{name: fields[name] for name in _rule_parameters(cls)})
+
+    @classmethod
+    def build(cls, result: TensorType, index_value: Callable[[Expr], ir.Value], **fields: Any) -> ir.Value:
+        """Create the op from what `infer` took and gave, with values in place of the operands' types."""
+        stored = {name: value for name, value in fields.items() if name in cls.operands or name in cls.attributes}
+        return cls.create([result.to_ir()], **stored).result
+
+    def field(self, name: str) -> Any:
+        """The value of one of the rule's parameters for this op."""
+        if name in ("shape", "dtype"):
+            return getattr(self.type_of(self.result), name)
+        value = getattr(self, name)
+        return self.type_of(value) if isinstance(value, ir.Value) else value
+
+    def type_of(self, value: ir.Value) -> TensorType:
+        try:
+            return TensorType.from_ir(value.type)
+        except ValueError as fault:
+            raise self.error(f"has a bad type: {fault}", TypeError) from None
+
+    def verify(self) -> None:
+        super().verify()
+        declared = self.type_of(self.result)
+        fields = {name: self.field(name) for name in _rule_parameters(type(self))}
+        try:
+            inferred = self.infer(**fields)
+        except Diagnostic as fault:
+            raise self.error(fault.message, fault.kind) from None
+        if inferred.dtype != declared.dtype or not sizes_agree(inferred.shape, declared.shape):
+            raise self.error(f"gives {inferred}, but its result is declared as {declared}")
+
+
+class SizedOp(TensorOp):
+    """An op whose result shape is chosen. Its last operands, `sizes`, give the value of each `?` in that shape."""
+
+    sizes: ClassVar[Operand]
+
+    @staticmethod
+    def size_operands() -> Operand:
+        return Operand("!builtin.index", "variadic")
+
+    @classmethod
+    def build(cls, result: TensorType, index_value: Callable[[Expr], ir.Value], **fields: Any) -> ir.Value:
+        sizes = [*fields.pop("sizes", ()), *(index_value(size) for size in result.shape if not size.is_constant)]
+        return super().build(result, index_value, sizes=sizes, **fields)
+
+    def leading_sizes(self) -> int:
+        """How many of `sizes` come before those of the result's shape."""
+        return 0
+
+    def verify(self) -> None:
+        super().verify()
+        shape = self.field("shape")
+        wanted = self.leading_sizes() + sum(not size.is_constant for size in shape)
+        if len(self.sizes) != wanted:
+            raise self.error(f"needs {wanted} index operand(s) to give {format_shape(shape)}, not {len(self.sizes)}")
+
+
+def require_shape(shape: Shape) -> None:
+    if any(size.is_constant and size.constant < 0 for size in shape):
+        raise Diagnostic(f"cannot give the shape {format_shape(shape)}: a size is negative")
