@@ -1,0 +1,25 @@
+"""The pass that rewrites `ferrule` ops as `linalg` and `tensor` ops, with a module per family of ops."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from ferrule.dialect.definition import view, walk
+from ferrule.lowering.passes import register
+from ferrule.lowering.to_linalg import elementwise, indexing, reduction, shape
+from ferrule.lowering.to_linalg.builders import LOWERINGS
+
+__all__ = ["elementwise", "indexing", "reduction", "shape", "to_linalg"]
+
+
+@register("ferrule-to-linalg")
+def to_linalg(module: ir.Module) -> None:
+    """Rewrite each `ferrule` op as a linalg.generic or a tensor view; attention stays whole.
+
+    Takes verified IR. Nothing is fused here, and each new op has the location of the one that it replaces.
+    """
+    for operation in walk(module.operation):
+        if (op := view(operation)) is not None and type(op) in LOWERINGS:
+            with ir.InsertionPoint(operation), operation.location:
+                op.result.replace_all_uses_with(LOWERINGS[type(op)](op))
+            operation.erase()

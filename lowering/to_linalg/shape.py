@@ -1,0 +1,57 @@
+"""Lowers the ops that rearrange elements. The copies among them cost nothing once fused."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from ferrule.dialect.shape import Broadcast, Reshape, Slice, Transpose
+from ferrule.lowering.to_linalg.builders import (
+    as_index,
+    declared_sizes,
+    emit,
+    empty,
+    generate,
+    lowers,
+    segments,
+    sizes_of,
+    split_sizes,
+)
+
+
+@lowers(Broadcast)
+def lower_broadcast(op: Broadcast) -> ir.Value:
+    source, result = op.x.type, op.result.type
+    access = [axis if size == result.shape[axis] else None for size, axis in zip(source.shape, op.axes, strict=True)]
+    return generate(declared_sizes(op.result, op.sizes), result.element_type, [(op.x, access)], lambda x: x)
+
+
+@lowers(Transpose)
+def lower_transpose(op: Transpose) -> ir.Value:
+    access = [op.permutation.index(axis) for axis in range(op.x.type.rank)]
+    return generate(sizes_of(op.x, op.permutation), op.x.type.element_type, [(op.x, access)], lambda x: x)
+
+
+@lowers(Reshape)
+def lower_reshape(op: Reshape) -> ir.Value:
+    sizes = [as_index(size) for size in declared_sizes(op.result, op.sizes)]
+    shape = emit("tensor.from_elements", sizes, ir.RankedTensorType.get([len(sizes)], ir.IndexType.get()))
+    return emit("tensor.reshape", [op.x, shape], op.result.type)
+
+
+@lowers(Slice)
+def lower_slice(op: Slice) -> ir.Value:
+    sizes = declared_sizes(op.result, op.sizes[op.leading_sizes() :])
+    if 0 in op.result.type.shape:  # Upstream's verifier wants each start inside its axis even when nothing is read.
+        return empty(sizes, op.result.type.element_type)
+    given = iter(op.sizes)
+    static_starts, starts = split_sizes([next(given) if start == op.RUN_TIME else start for start in op.starts])
+    static_sizes, dynamic_sizes = split_sizes(sizes)
+    return emit(
+        "tensor.extract_slice",
+        [op.x, *starts, *dynamic_sizes],
+        op.result.type,
+        static_offsets=ir.DenseI64ArrayAttr.get(static_starts),
+        static_sizes=ir.DenseI64ArrayAttr.get(static_sizes),
+        static_strides=ir.DenseI64ArrayAttr.get(list(op.steps)),
+        **segments(1, len(starts), len(dynamic_sizes), 0),
+    )
