@@ -1,0 +1,55 @@
+"""Chooses the targets to test, and keeps the tests out of the user's cache.
+
+FERRULE_TEST_REQUIRE lists what must be present, such as `wgpu,ptxas,spirv-val,hub`: a test that needs one of
+those fails without it, where it would otherwise be skipped.
+"""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+from ferrule.runtime.devices import open_device
+from ferrule.runtime.errors import Error
+
+pytest.register_assert_rewrite("op_table")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--targets", help="comma-separated targets, each required (default: all that have a device)")
+
+
+def pytest_configure(config):
+    named = config.getoption("--targets")
+    if not hasattr(config, "workerinput"):  # The workers of xdist inherit the folder, and so share it.
+        cache = tempfile.TemporaryDirectory(prefix="ferrule-test-cache-")
+        config.add_cleanup(cache.cleanup)
+        os.environ["FERRULE_CACHE_DIR"] = cache.name
+
+    class Targets:
+        @pytest.fixture(params=(named or "cuda,wgpu,cpu").split(","))
+        def target(self, request, lacking):
+            """Each target that has a device."""
+            try:
+                open_device(request.param)
+            except Error as reason:
+                lacking(request.param, str(reason), required=bool(named))
+            return request.param
+
+    config.pluginmanager.register(Targets())
+
+
+@pytest.fixture(scope="session")
+def lacking():
+    """Ends a test for want of something: skipped, or failed if that is required."""
+
+    def end(name, reason, required=False):
+        required = required or name in os.environ.get("FERRULE_TEST_REQUIRE", "").split(",")
+        (pytest.fail if required else pytest.skip)(reason)
+
+    return end
+
+
+@pytest.fixture(scope="session")
+def find_program(lacking):
+    return lambda name: shutil.which(name) or lacking(name, f"{name} is not on the PATH")

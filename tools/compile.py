@@ -1,0 +1,35 @@
+"""Compile an MLIR module to a .ferrule file, or show it at one stage on the way."""
+
+from __future__ import annotations
+
+import argparse
+
+from ferrule.runtime.devices import resolve_target
+from ferrule.targets.pipeline import STAGES, find_target, lower
+from ferrule.tools.building import build_executable
+from ferrule.tools.console import STANDARD_STREAM, command, write_output
+from ferrule.tools.source import Source
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("input", help="MLIR text or bytecode, at any stage; - reads stdin")
+    parser.add_argument("--target", help="cuda, cuda:sm_80, wgpu or cpu (default: the first with a device)")
+    parser.add_argument("--weights", metavar="FILE", help="a safetensors file with the module's bound weights")
+    parser.add_argument("--emit", choices=STAGES, help="write the text of this stage instead")
+    parser.add_argument("-o", dest="output", help="the output file (with --emit, default: stdout)")
+    options = parser.parse_args()
+    if not options.emit and options.output in (None, STANDARD_STREAM):
+        parser.error("name the output file with -o, or a stage to print with --emit")
+    return options
+
+
+@command
+def main() -> None:
+    options = parse_arguments()
+    if not options.emit:
+        build_executable(options.input, options.target, options.weights).save(options.output)
+        return
+    with Source.read(options.input).parsed() as module:
+        text = lower(module, find_target(resolve_target(options.target)), options.emit)
+    write_output(options.output or STANDARD_STREAM, (text.rstrip("\n") + "\n").encode())

@@ -1,0 +1,59 @@
+"""Reads MLIR for the commands, and words the compiler's faults in terms of the user's file."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from ferrule.dialect.definition import new_context, walk
+from ferrule.dialect.diagnostics import Diagnostic, describe_location
+from ferrule.tools.console import STANDARD_STREAM, InputError, read_input
+from mlir import ir
+
+BYTECODE_MAGIC = b"ML\xefR"
+UNNAMED = "-"  # What MLIR calls a source that it parsed from memory.
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    content: str | bytes  # Text, or bytecode.
+
+    @staticmethod
+    def read(path: str) -> Source:
+        name, data = "<stdin>" if path == STANDARD_STREAM else path, read_input(path)
+        try:
+            return Source(name, data if data.startswith(BYTECODE_MAGIC) else data.decode("utf-8-sig"))
+        except UnicodeDecodeError as fault:
+            raise InputError(f"neither UTF-8 text nor MLIR bytecode: see byte {fault.start}", name) from None
+
+    @contextmanager
+    def parsed(self) -> Iterator[ir.Module]:
+        """The module, with its context entered. A fault in it, now or in the block, becomes an InputError."""
+        with new_context(), ir.Location.unknown():
+            try:
+                module = ir.Module.parse(self.content)
+                self._name_locations(module)
+                yield module
+            except Diagnostic as fault:
+                raise InputError(fault.message, fault.where) from None
+            except ir.MLIRError as fault:
+                raise self._explain(fault) from None
+
+    def _named(self, location: ir.Location) -> ir.Location:
+        if location.is_a_file() and location.filename == UNNAMED:
+            return ir.Location.file(self.name, location.start_line, location.start_col)
+        return location
+
+    def _name_locations(self, module: ir.Module) -> None:
+        for op in (module.operation, *walk(module.operation)):
+            op.location = self._named(op.location)
+            for argument in (argument for region in op.regions for block in region for argument in block.arguments):
+                argument.set_location(self._named(argument.location))
+
+    def _explain(self, fault: ir.MLIRError) -> InputError:
+        if not fault.error_diagnostics:
+            return InputError(fault.message, self.name)
+        first = fault.error_diagnostics[0]
+        return InputError(first.message, describe_location(self._named(first.location)) or self.name)
