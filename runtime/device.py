@@ -1,7 +1,161 @@
-"""What the runtime needs from each kind of device."""
+"""What the runtime needs from each kind of device, and the memory pool that they all share."""
+
+from __future__ import annotations
+
+import gc
+import heapq
+import itertools
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ferrule.runtime.errors import error
+from ferrule.runtime.plan import Kernel, Program
+from ferrule.runtime.sizes import Dimensions
+
+ALIGNMENT = 256
+_CAPACITY_BITS = 5  # Capacities have this many significant bits, so rounding up wastes at most a sixteenth.
+
+# Runs a schedule on the handles of one call's own buffers.
+Runner = Callable[[tuple[int, ...]], None]
 
 
-class Device:
-    target: str
+@dataclass(frozen=True)
+class Step:
+    """A launch at known sizes."""
+
+    kernel: Kernel
+    function: Any  # What `Device.load` made of the kernel.
+    workgroups: int
+    sizes: tuple[int, ...]
+    slots: tuple[int, ...]  # Its buffers and fault word, as positions among the schedule's buffers.
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Launches at known sizes. Its buffers are the call's own, then the temporaries, then the resident ones."""
+
+    steps: tuple[Step, ...]
+    dimensions: Dimensions
+    temporaries: tuple[int, ...]  # Byte counts.
+    resident: tuple[int, ...]  # Handles of the weights and prepared buffers.
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+class Device(ABC):
+    """A device with one queue of work. A buffer is named by an integer handle: its address, where it has one.
+
+    Work runs in order, so a buffer may be handed out again while launches that use it are still queued.
+    Every method needs the device entered (`with device:`), which makes other threads wait.
+    """
+
+    family: str
+    target: str  # The full name of the target that suits it best.
     name: str
     is_software = False
+    max_buffer_bytes: int
+    max_buffer_reason: str  # Names that limit.
+    max_idle_bytes = 1 << 30  # A pool that holds more is emptied before it grows.
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._idle: dict[int, list[int]] = {}
+        self._arena, self._arena_bytes = 0, 0
+
+    def __enter__(self) -> None:
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+    def capacity_for(self, nbytes: int) -> int:
+        """The size of the pooled buffers that serve this many bytes."""
+        if nbytes > self.max_buffer_bytes:
+            raise error(
+                MemoryError,
+                f"a buffer of {nbytes} bytes is more than {self.max_buffer_reason}, {self.max_buffer_bytes} bytes",
+            )
+        step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - _CAPACITY_BITS, 0))
+        return min(round_up(max(nbytes, 1), step), self.max_buffer_bytes)
+
+    def idle_buffers(self, capacity: int) -> list[int]:
+        """The heap of unused handles of a capacity. Pushing one, from any thread, returns it to the pool.
+
+        The lowest is taken first, so a loop meets the same handles again in whatever order it drops its arrays.
+        """
+        return self._idle.setdefault(capacity, [])
+
+    def take(self, capacity: int) -> int:
+        """A buffer from the pool, or a new one. Its contents are undefined."""
+        idle = self.idle_buffers(capacity)
+        return heapq.heappop(idle) if idle else self._grow(capacity)
+
+    def arena(self, nbytes: int) -> int:
+        """The one buffer that holds every call's temporaries. It moves only to grow."""
+        if nbytes > self._arena_bytes:
+            capacity = self.capacity_for(nbytes)
+            if self._arena_bytes:
+                self._arena_bytes = 0
+                self._free(self._arena)
+            self._arena = self._grow(capacity)
+            self._arena_bytes = capacity
+        return self._arena
+
+    def _grow(self, capacity: int) -> int:
+        if sum(size * len(idle) for size, idle in list(self._idle.items())) > self.max_idle_bytes:
+            self._empty_pool()
+        if (handle := self._allocate(capacity)) is None:
+            gc.collect()
+            self._empty_pool()
+            handle = self._allocate(capacity)
+        if handle is None:
+            raise error(MemoryError, f"{self.family} is out of memory: {capacity} more bytes are needed")
+        return handle
+
+    def _empty_pool(self) -> None:
+        for idle in list(self._idle.values()):
+            while idle:
+                self._free(heapq.heappop(idle))
+
+    @abstractmethod
+    def _allocate(self, capacity: int) -> int | None:
+        """A new buffer, or None if there is no room."""
+
+    @abstractmethod
+    def _free(self, handle: int) -> None: ...
+
+    @abstractmethod
+    def write(self, handle: int, data: np.ndarray) -> None:
+        """Queue a copy of some bytes to the start of a buffer. The caller may change them at once."""
+
+    @abstractmethod
+    def read(self, handle: int, into: np.ndarray) -> None:
+        """Wait for the queue, and fill some bytes from the start of a buffer."""
+
+    @abstractmethod
+    def clear(self, handle: int, nbytes: int) -> None:
+        """Queue the zeroing of the start of a buffer."""
+
+    @abstractmethod
+    def synchronize(self) -> None:
+        """Wait for the queue."""
+
+    @abstractmethod
+    def load(self, program: Program) -> list[Any]:
+        """Something to launch for each of the program's kernels. The code stays loaded while these are held."""
+
+    @abstractmethod
+    def prepare(self, schedule: Schedule) -> Runner: ...
+
+
+def arena_offsets(temporaries: Sequence[int]) -> tuple[list[int], int]:
+    """Where each temporary lies in the arena, and the bytes that they take together."""
+    *offsets, total = itertools.accumulate((round_up(max(size, 1), ALIGNMENT) for size in temporaries), initial=0)
+    return offsets, total

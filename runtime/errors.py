@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from functools import cache
+from typing import Any, cast
 
 
 class Error(Exception):
@@ -14,10 +16,10 @@ class Error(Exception):
 
 
 @cache
-def _error_class(kind: type[Exception]) -> type[Error]:
+def _error_class(kind: Any) -> type[Error]:
     return type(kind.__name__, (Error, kind), {"__module__": "ferrule"})
 
 
 def error(kind: type[Exception], message: str) -> Error:
     """An `Error` that is also an instance of the built-in exception `kind`."""
-    return _error_class(kind)(message)
+    return _error_class(cast(Hashable, kind))(message)

@@ -1,0 +1,173 @@
+"""The first NVIDIA GPU, through its primary context and default stream, which it shares with PyTorch."""
+
+from __future__ import annotations
+
+import weakref
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from cuda.bindings import driver
+
+from ferrule.runtime.cuda_driver import DEFAULT_STREAM, call, failure
+from ferrule.runtime.cuda_graph import GraphRunner
+from ferrule.runtime.device import Device, Runner, Schedule
+from ferrule.runtime.errors import Error, error
+from ferrule.runtime.plan import Kernel, Program
+
+_MIN_CAPABILITY = 80
+_LOG_BYTES = 4096
+
+
+class _Module:
+    """Loaded PTX. It is unloaded some time after this is dropped."""
+
+    def __init__(self, handle: Any, retired: list[Any]) -> None:
+        self.handle = handle
+        weakref.finalize(self, retired.append, handle)
+
+
+class _Function(NamedTuple):
+    handle: Any
+    module: _Module
+
+
+class CudaDevice(Device):
+    family = "cuda"
+    max_buffer_reason = "the GPU's memory"
+
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            call(driver.cuInit, 0)
+        except Error:
+            raise
+        except RuntimeError:
+            raise error(RuntimeError, "no NVIDIA driver was found") from None
+        self._gpu = call(driver.cuDeviceGet, 0)
+        self.name = call(driver.cuDeviceGetName, 256, self._gpu).partition(b"\0")[0].decode()
+        attributes = driver.CUdevice_attribute
+        major = call(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, self._gpu)
+        minor = call(driver.cuDeviceGetAttribute, attributes.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, self._gpu)
+        self._capability = major * 10 + minor
+        if self._capability < _MIN_CAPABILITY:
+            raise error(RuntimeError, f"{self.name} is sm_{self._capability}, and sm_{_MIN_CAPABILITY} is the least")
+        self.target = "cuda:sm_90a" if self._capability == 90 else f"cuda:sm_{self._capability}"
+        self.max_buffer_bytes = call(driver.cuDeviceTotalMem, self._gpu)
+        self.max_idle_bytes = self.max_buffer_bytes // 4
+        self._retired_modules: list[Any] = []
+        self._held: deque[tuple[Any, object]] = deque()
+        self._spare_events: list[Any] = []
+
+    @cached_property
+    def _context(self) -> Any:
+        """Made late, since it takes time and memory that compiling for this chip does not need."""
+        return call(driver.cuDevicePrimaryCtxRetain, self._gpu)
+
+    @cached_property
+    def _capture_stream(self) -> Any:
+        return call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
+
+    def __enter__(self) -> None:
+        # Pushed and popped, since setting it would change the current device of other libraries.
+        (status,) = driver.cuCtxPushCurrent(self._context)
+        if status:
+            raise failure(status, "cuCtxPushCurrent")
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+        driver.cuCtxPopCurrent()
+
+    def _allocate(self, capacity: int) -> int | None:
+        try:
+            return int(call(driver.cuMemAlloc, capacity))
+        except MemoryError:
+            return None
+
+    def _free(self, handle: int) -> None:
+        self.synchronize()
+        call(driver.cuMemFree, handle)
+
+    def write(self, handle: int, data: np.ndarray) -> None:
+        source = data.ctypes.data
+        call(driver.cuMemcpyHtoDAsync, handle, source, data.size, DEFAULT_STREAM)
+        # Ordinary memory has been staged by now, but pinned memory is read only when the copy's turn comes.
+        memory_type = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMORY_TYPE
+        if call(driver.cuPointerGetAttributes, 1, [memory_type], source)[0]:
+            self.synchronize()
+
+    def read(self, handle: int, into: np.ndarray) -> None:
+        call(driver.cuMemcpyDtoH, into.ctypes.data, handle, into.size)
+        self._release_held()
+
+    def copy(self, handle: int, source: int, nbytes: int) -> None:
+        call(driver.cuMemcpyDtoDAsync, handle, source, nbytes, DEFAULT_STREAM)
+
+    def clear(self, handle: int, nbytes: int) -> None:
+        call(driver.cuMemsetD32Async, handle, 0, nbytes // 4, DEFAULT_STREAM)
+
+    def synchronize(self) -> None:
+        call(driver.cuStreamSynchronize, DEFAULT_STREAM)
+        self._release_held()
+
+    def _record_event(self) -> Any:
+        untimed = int(driver.CUevent_flags.CU_EVENT_DISABLE_TIMING)
+        event = self._spare_events.pop() if self._spare_events else call(driver.cuEventCreate, untimed)
+        call(driver.cuEventRecord, event, DEFAULT_STREAM)
+        return event
+
+    def hand_over(self, stream: int) -> None:
+        """Make another library's stream wait for the work queued so far."""
+        event = self._record_event()
+        call(driver.cuStreamWaitEvent, driver.CUstream(stream), event, 0)
+        self._spare_events.append(event)
+
+    def hold(self, owner: object) -> None:
+        """Keep an object alive until the work queued so far is seen to be done."""
+        self._release_held()
+        self._held.append((self._record_event(), owner))
+
+    def _release_held(self) -> None:
+        while self._held and not driver.cuEventQuery(self._held[0][0])[0]:
+            self._spare_events.append(self._held.popleft()[0])
+
+    def load(self, program: Program) -> list[Any]:
+        chip = program.target.partition(":sm_")[2] or "90a"
+        capability = int(chip.removesuffix("a"))
+        if capability != self._capability if chip.endswith("a") else capability > self._capability:
+            raise error(
+                RuntimeError,
+                f"this program is compiled for {program.target}, which {self.name} cannot run: "
+                f"compile it for {self.target}",
+            )
+        while self._retired_modules:
+            self.synchronize()
+            call(driver.cuModuleUnload, self._retired_modules.pop())
+        with ThreadPoolExecutor() as threads:  # The driver compiles PTX without the GIL.
+            modules = list(threads.map(self._load_module, program.binaries))
+        return [self._find_function(modules[kernel.binary], kernel) for kernel in program.kernels]
+
+    def _load_module(self, ptx: bytes) -> _Module:
+        call(driver.cuCtxSetCurrent, self._context)
+        log = bytearray(_LOG_BYTES)
+        options = [driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER, driver.CUjit_option.CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES]
+        status, handle = driver.cuModuleLoadDataEx(ptx + b"\0", len(options), options, [log, len(log)])
+        if status:
+            details = log.partition(b"\0")[0].decode(errors="replace")
+            raise failure(status, "loading PTX", details)
+        return _Module(handle, self._retired_modules)
+
+    def _find_function(self, module: _Module, kernel: Kernel) -> _Function:
+        status, handle = driver.cuModuleGetFunction(module.handle, kernel.name.encode())
+        if not status and kernel.shared_bytes:
+            attribute = driver.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            (status,) = driver.cuFuncSetAttribute(handle, attribute, kernel.shared_bytes)
+        if status:
+            raise failure(status, f"loading kernel '{kernel.name}' with {kernel.shared_bytes} bytes of shared memory")
+        return _Function(handle, module)
+
+    def prepare(self, schedule: Schedule) -> Runner:
+        return GraphRunner(self, schedule, self._capture_stream).run if schedule.steps else lambda _: None

@@ -1,0 +1,196 @@
+"""Calling one entry of a program."""
+
+from __future__ import annotations
+
+import itertools
+from collections import OrderedDict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from heapq import heappop
+from typing import Any
+
+import numpy as np
+
+from ferrule.runtime.array import (
+    Array,
+    Fault,
+    Form,
+    allocate,
+    form_of,
+    hold_foreign,
+    inherited_faults,
+    place,
+    reachable,
+)
+from ferrule.runtime.device import Device, Runner, Schedule, Step
+from ferrule.runtime.dtypes import as_dtype
+from ferrule.runtime.errors import error
+from ferrule.runtime.plan import Entry, Launch, Program
+from ferrule.runtime.signature import Signature
+from ferrule.runtime.sizes import Dimensions, evaluate
+from ferrule.runtime.tree import LEAF, flatten, unflatten
+
+MAX_CACHED_SIZES = 128
+_BYTE, _FAULT_WORD = np.dtype("uint8"), np.dtype("int32")
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A program's kernels and weights, on its device."""
+
+    device: Device
+    functions: list[Any]
+    weights: list[Array]
+
+
+@dataclass(frozen=True, slots=True)
+class _Sized:
+    """An entry made ready for one set of input shapes."""
+
+    device: Device
+    run: Runner
+    outputs: tuple[Form, ...]
+    fault_word: Form | None
+
+
+class Function:
+    """One entry of an executable. `load` gives the loaded program, and is first called when a call needs it."""
+
+    def __init__(self, program: Program, entry: Entry, load: Callable[[], Loaded]) -> None:
+        self.signature, self.launches = Signature(entry), entry.launches
+        self._program, self._entry, self._load = program, entry, load
+        self._parameters = ("tuple", tuple(structure for _, structure in self.signature.nesting.parameters))
+        self._takes_leaves = all(structure == LEAF for structure in self._parameters[1])
+        self._result = self.signature.nesting.result
+        self._sized: OrderedDict[tuple[Form, ...], _Sized] = OrderedDict()
+        self._prepared: list[Array] | None = None
+        self._resident_faults: tuple[Fault, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"<ferrule function {self.signature}>"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.call(args, kwargs)
+
+    def call(self, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> Any:
+        if self._takes_leaves and not kwargs and len(args) == len(self._entry.inputs):
+            outputs = self.call_flat(args)
+        else:
+            leaves, structure = flatten(args)
+            if kwargs or structure != self._parameters:
+                leaves = self.signature.nesting.flatten_arguments(self._entry.name, args, kwargs)
+            outputs = self.call_flat(leaves)
+        return outputs[0] if self._result == LEAF else unflatten(self._result, outputs)
+
+    def call_flat(self, inputs: Sequence[Any]) -> list[Array]:
+        """Call with one value for each of the signature's inputs, and give one array for each of its outputs."""
+        try:
+            forms = tuple([array._form for array in inputs])
+            sized = self._sized[forms]
+            self._sized.move_to_end(forms)
+        except (AttributeError, KeyError):
+            pass
+        else:
+            with sized.device:
+                return self._launch(sized, inputs)
+        return self._check_and_launch(inputs)
+
+    def _check_and_launch(self, inputs: Sequence[Any]) -> list[Array]:
+        if len(inputs) != len(self._entry.inputs):
+            wanted = len(self._entry.inputs)
+            raise error(TypeError, f"{self._entry.name} takes {wanted} inputs, but was given {len(inputs)}")
+        tensors = [self.signature.conform(position, value) for position, value in enumerate(inputs)]
+        shapes = [tensor.shape for tensor in tensors]
+        if not self._sized:
+            self.signature.bind(shapes)  # Wrong arguments are reported before the wait for the device and the kernels.
+        loaded = self._load()
+        device = loaded.device
+        tensors = [reachable(tensor, device) for tensor in tensors]
+        with device:
+            arrays = [place(tensor, device, borrow=True) for tensor in tensors]
+            forms = tuple([array._form for array in arrays])
+            sized = self._sized.pop(forms, None) or self._size(loaded, self.signature.bind(shapes))
+            self._sized[forms] = sized
+            if len(self._sized) > MAX_CACHED_SIZES:
+                self._sized.popitem(last=False)
+            outputs = self._launch(sized, arrays)
+            hold_foreign(tensors, device)
+        return outputs
+
+    def _launch(self, sized: _Sized, inputs: Sequence[Array]) -> list[Array]:
+        """Every call ends here, so this is written for speed."""
+        handles, faults = [], self._resident_faults
+        for array in inputs:
+            handles.append(array._handle)
+            if array._faults:
+                faults = (*faults, *array._faults)
+        if faults:
+            faults = inherited_faults(faults)
+        if sized.fault_word is not None:
+            faults = (*faults, Fault(self._entry.name, sized.fault_word))
+        outputs = []
+        for form in sized.outputs:
+            handle = heappop(form.idle) if form.idle else sized.device.take(form.capacity)
+            handles.append(handle)
+            outputs.append(Array(form, handle, faults))
+        handles.append(0 if sized.fault_word is None else faults[-1].handle)
+        sized.run(tuple(handles))
+        return outputs
+
+    def _size(self, loaded: Loaded, dimensions: Dimensions) -> _Sized:
+        device, entry = loaded.device, self._entry
+        if self._prepared is None:
+            self._prepared = self._prepare(loaded)
+        outputs = tuple(
+            form_of(device, tuple(evaluate(size, dimensions) for size in spec.shape), as_dtype(spec.dtype))
+            for spec in entry.outputs
+        )
+        temporaries = tuple(max([0, *(evaluate(size, dimensions) for size in sizes)]) for sizes in entry.temporaries)
+        run = device.prepare(self._schedule(loaded, entry.launches, dimensions, temporaries, self._prepared))
+        return _Sized(device, run, outputs, self._fault_word(device, entry.launches))
+
+    def _prepare(self, loaded: Loaded) -> list[Array]:
+        device, entry = loaded.device, self._entry
+        prepared = [allocate(form_of(device, (nbytes,), _BYTE)) for nbytes in entry.prepared]
+        faults = [fault for weight in loaded.weights for fault in weight._faults]
+        if entry.preparations:
+            handles = [0] * (len(entry.inputs) + len(entry.outputs) + 1)
+            if form := self._fault_word(device, entry.preparations):
+                faults.append(Fault(entry.name, form))
+                handles[-1] = faults[-1].handle
+            device.prepare(self._schedule(loaded, entry.preparations, {}, (), prepared))(tuple(handles))
+        self._resident_faults = tuple(faults)
+        return prepared
+
+    def _fault_word(self, device: Device, launches: Sequence[Launch]) -> Form | None:
+        may_fault = any(self._program.kernels[launch.kernel].may_fault for launch in launches)
+        return form_of(device, (), _FAULT_WORD) if may_fault else None
+
+    def _schedule(
+        self,
+        loaded: Loaded,
+        launches: Sequence[Launch],
+        dimensions: Dimensions,
+        temporaries: tuple[int, ...],
+        prepared: list[Array],
+    ) -> Schedule:
+        counts = {
+            "input": len(self._entry.inputs),
+            "output": len(self._entry.outputs),
+            "fault": 1,
+            "temporary": len(temporaries),
+            "prepared": len(prepared),
+            "weight": len(loaded.weights),
+        }
+        first_slot = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
+        steps = []
+        for launch in launches:
+            kernel = self._program.kernels[launch.kernel]
+            if (tiles := evaluate(kernel.tiles, dimensions)) > 0:
+                slots = [first_slot[buffer.kind] + buffer.index for buffer in launch.buffers]
+                slots += [first_slot["fault"]] * kernel.may_fault
+                sizes = tuple(evaluate(size, dimensions) for size in kernel.sizes)
+                workgroups = min(tiles, kernel.max_workgroups)
+                steps.append(Step(kernel, loaded.functions[launch.kernel], workgroups, sizes, tuple(slots)))
+        resident = tuple(array._handle for array in (*prepared, *loaded.weights))
+        return Schedule(tuple(steps), dimensions, temporaries, resident)
