@@ -1,0 +1,28 @@
+PYTHON ?= python3
+BIN := .venv/bin
+COMPILER := dialect lowering runtime targets tools
+
+.PHONY: demo test lint
+
+demo: .venv/has-examples
+	$(BIN)/python examples/embed.py
+
+test: .venv/has-test
+	$(BIN)/lit --succinct --verbose test
+	$(BIN)/pytest --numprocesses auto --dist worksteal -q
+
+# mypy cannot follow the mapping from folders to packages, so it checks a copy laid out as the wheel is.
+lint: .venv/has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/lint && mkdir -p build/lint
+	cp -R api build/lint/ferrule && cp -R $(COMPILER) build/lint/ferrule
+	MYPYPATH=build/lint $(BIN)/mypy -p ferrule -p benchmarks
+	MYPYPATH=build/lint:examples $(BIN)/mypy -m embed
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/has-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@

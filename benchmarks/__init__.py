@@ -1,0 +1,1 @@
+"""Times Ferrule beside its peers. Run `python -m benchmarks --help` in the checkout."""

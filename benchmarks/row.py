@@ -1,0 +1,53 @@
+"""What a row of the benchmark declares."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+Function = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Work:
+    """One computation, written twice. Each function takes the inputs and then the weights, and gives one array."""
+
+    ferrule: Function
+    torch: Function  # Gives the peers "eager" and "compile" and, on float64, the reference.
+    inputs: Sequence[torch.Tensor]
+    weights: Sequence[Any] = ()  # Nests of tensors, which Ferrule binds.
+    libraries: Mapping[str, Function] = field(default_factory=dict)  # Further peers.
+    reference: Function | None = None  # Where `torch` on float64 would not fit in memory.
+    tolerance: float = 1e-5  # For float32. A 16-bit result must be within twice the error of "eager".
+    terms: int = 1  # How many terms of order one each result sums.
+    is_product: bool = False  # Then its float32 error must also be within twice that of cuBLAS.
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    goal: float  # The least speed-up over the fastest peer that we accept.
+    make: Callable[..., Work]  # Takes the type and the sizes, and makes its tensors on the default device.
+    dtype: torch.dtype
+    sizes: Mapping[str, int]  # These change at the neighbouring shapes.
+    fixed: Mapping[str, int] = field(default_factory=dict)
+
+    def neighbours(self, seed: int) -> list[dict[str, int]]:
+        """Two shapes within about a quarter of the listed one: one round, and one with every size odd."""
+        rng = random.Random(f"{seed} {self.name}")
+
+        def nearby(size: int, ragged: bool) -> int:
+            drawn = size * rng.uniform(0.75, 1.25)
+            step = 64 if size >= 512 else 8 if size >= 32 else 1
+            return int(drawn) | 1 if ragged else round(drawn / step) * step
+
+        shapes = [dict(self.sizes)]
+        while len(shapes) < 3:
+            shape = {name: nearby(size, ragged=len(shapes) == 2) for name, size in self.sizes.items()}
+            if shape not in shapes:
+                shapes.append(shape)
+        return shapes[1:]

@@ -1,0 +1,128 @@
+"""The rows. To add one, write a function that makes its `Work`, and list it at the end."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ferrule as fr
+import torch
+import torch.nn.functional as F
+from torch import bfloat16, float32, randn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from benchmarks.row import Row, Work
+from examples.bert import encoder_layer
+
+VOCABULARY = 30522
+NORM_EPS = 1e-5
+
+
+def matmul(dtype: torch.dtype, m: int, k: int, n: int) -> Work:
+    inputs = [randn(m, k, dtype=dtype), randn(k, n, dtype=dtype)]
+    return Work(fr.matmul, lambda a, b: a @ b, inputs, terms=k, is_product=True)
+
+
+def affine(dtype: torch.dtype, inputs: int, outputs: int) -> tuple[torch.Tensor, torch.Tensor]:
+    return randn(outputs, inputs, dtype=dtype) * inputs**-0.5, randn(outputs, dtype=dtype) * 0.1
+
+
+def linear_gelu(dtype: torch.dtype, m: int, k: int, n: int) -> Work:
+    return Work(
+        lambda x, weight, bias: fr.nn.gelu(fr.nn.linear(x, weight, bias)),
+        lambda x, weight, bias: F.gelu(F.linear(x, weight, bias)),
+        [randn(m, k, dtype=dtype)],
+        affine(dtype, k, n),
+    )
+
+
+def causal_attention(dtype: torch.dtype, batch: int, heads: int, seq: int, width: int) -> Work:
+    def sdpa(*qkv: torch.Tensor) -> torch.Tensor:
+        return F.scaled_dot_product_attention(*qkv, is_causal=True)
+
+    def forcing(backend: SDPBackend) -> Any:
+        def run(*qkv: torch.Tensor) -> torch.Tensor:
+            with sdpa_kernel(backend):
+                return sdpa(*qkv)
+
+        return run
+
+    def head_by_head(*qkv: torch.Tensor) -> torch.Tensor:
+        return torch.cat([sdpa(*head) for head in zip(*(x.split(1, dim=1) for x in qkv), strict=True)], dim=1)
+
+    backends = {"cudnn": SDPBackend.CUDNN_ATTENTION, "flash": SDPBackend.FLASH_ATTENTION}
+    inputs = [randn(batch, heads, seq, width, dtype=dtype) for _ in "qkv"]
+    return Work(
+        lambda q, k, v: fr.nn.attention(q, k, v, causal=True, layout="bhsd"),
+        sdpa,
+        inputs,
+        libraries={name: forcing(each) for name, each in backends.items() if dtype != float32 and inputs[0].is_cuda},
+        reference=head_by_head,
+        tolerance=1e-4,
+    )
+
+
+def softmax(dtype: torch.dtype, rows: int, columns: int) -> Work:
+    return Work(lambda x: fr.nn.softmax(x, axis=-1), lambda x: x.softmax(-1), [randn(rows, columns, dtype=dtype)])
+
+
+def residual_rms_norm(dtype: torch.dtype, rows: int, columns: int) -> Work:
+    return Work(
+        lambda x, residual, weight: fr.nn.rms_norm(x + residual, weight, NORM_EPS),
+        lambda x, residual, weight: F.rms_norm(x + residual, (columns,), weight, NORM_EPS),
+        [randn(rows, columns, dtype=dtype), randn(rows, columns, dtype=dtype)],
+        [randn(columns, dtype=dtype)],
+    )
+
+
+def encoder(dtype: torch.dtype, batch: int, seq: int, depth: int, width: int, heads: int) -> Work:
+    def in_ferrule(ids: Any, table: Any, layers: Any) -> Any:
+        x = fr.nn.embedding(ids, table)
+        for layer in layers:
+            x = encoder_layer(x, layer, heads, NORM_EPS)
+        return x
+
+    def in_torch(ids: torch.Tensor, table: torch.Tensor, layers: Any) -> torch.Tensor:
+        x = F.embedding(ids, table)
+        for layer in layers:
+            q, k, v = F.linear(x, *layer["qkv"]).view(batch, seq, 3, heads, -1).permute(2, 0, 3, 1, 4)
+            attended = F.scaled_dot_product_attention(q, k, v).transpose(1, 2).reshape(x.shape)
+            x = x + F.linear(attended, *layer["attention_out"])
+            x = F.layer_norm(x, (width,), *layer["attention_norm"], NORM_EPS)
+            x = x + F.linear(F.gelu(F.linear(x, *layer["up"])), *layer["down"])
+            x = F.layer_norm(x, (width,), *layer["output_norm"], NORM_EPS)
+        return x
+
+    def norm() -> tuple[torch.Tensor, torch.Tensor]:
+        return 1 + randn(width, dtype=dtype) * 0.1, randn(width, dtype=dtype) * 0.1
+
+    layers = [
+        {
+            "qkv": affine(dtype, width, 3 * width),
+            "attention_out": affine(dtype, width, width),
+            "attention_norm": norm(),
+            "up": affine(dtype, width, 4 * width),
+            "down": affine(dtype, 4 * width, width),
+            "output_norm": norm(),
+        }
+        for _ in range(depth)
+    ]
+    ids = torch.randint(VOCABULARY, (batch, seq), dtype=torch.int32)
+    return Work(in_ferrule, in_torch, [ids], [randn(VOCABULARY, width, dtype=dtype), layers], tolerance=1e-4)
+
+
+MINILM = dict(depth=6, width=384, heads=12)
+ROWS = [
+    Row("matmul_f32", 2.0, matmul, float32, dict(m=4096, k=4096, n=4096)),
+    Row("matmul_bf16", 1.0, matmul, bfloat16, dict(m=4096, k=4096, n=4096)),
+    Row("matmul_f32_ragged", 1.5, matmul, float32, dict(m=191, k=200, n=600)),
+    Row("linear_gelu_bf16", 1.4, linear_gelu, bfloat16, dict(m=16384, k=768, n=3072)),
+    Row("attention_f32", 2.0, causal_attention, float32, dict(batch=4, heads=16, seq=2048), dict(width=64)),
+    Row("attention_bf16", 1.0, causal_attention, bfloat16, dict(batch=4, heads=32, seq=4096), dict(width=128)),
+    Row("softmax", 1.0, softmax, float32, dict(rows=16384, columns=8192)),
+    Row("softmax_long", 1.4, softmax, float32, dict(rows=1024, columns=131072)),
+    Row("residual_rms_norm", 1.0, residual_rms_norm, bfloat16, dict(rows=32768, columns=4096)),
+    Row("model_eeg_f32", 2.0, encoder, float32, dict(batch=1, seq=191), dict(depth=12, width=200, heads=8)),
+    Row("model_minilm_f32_b1", 2.0, encoder, float32, dict(batch=1, seq=128), MINILM),
+    Row("model_minilm_f32_b64", 2.0, encoder, float32, dict(batch=64, seq=128), MINILM),
+    Row("model_bert_bf16", 1.2, encoder, bfloat16, dict(batch=32, seq=512), dict(depth=12, width=768, heads=12)),
+]

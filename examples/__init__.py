@@ -1,0 +1,1 @@
+"""Programs written with Ferrule. The tests and benchmarks share their models."""

@@ -1,0 +1,42 @@
+"""Runs the op table on every target, and checks its binaries with the vendors' own tools."""
+
+import subprocess
+
+import ferrule as fr
+import pytest
+from op_table import CASES
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_results(case, target):
+    if target in case.refused_on:
+        with pytest.raises(fr.Error, match=r"float64|f64"):
+            case.compile(target)
+    else:
+        case.check(case.compile(target))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if case.launches], ids=str)
+def test_launch_count(case):
+    assert 1 <= len(case.compile("wgpu").launches) <= case.launches
+
+
+def reports_on_binaries(case, target, command, folder):
+    for binary in case.compile(target).program.binaries:
+        (folder / "binary").write_bytes(binary)
+        done = subprocess.run([*command, "binary"], cwd=folder, capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+        yield done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_ptx_assembles(case, find_program, tmp_path):
+    for report in reports_on_binaries(case, "cuda:sm_90a", [find_program("ptxas"), "-arch=sm_90a", "-v"], tmp_path):
+        assert "serialized" not in report, "ptxas made the wgmma instructions wait for each other"
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "wgpu" not in case.refused_on], ids=str)
+def test_spirv_validates(case, find_program, tmp_path):
+    assert not any(
+        reports_on_binaries(case, "wgpu", [find_program("spirv-val"), "--target-env", "vulkan1.1"], tmp_path)
+    )
