@@ -1,0 +1,351 @@
+"""A pytest plugin that acts out the CUDA driver in host memory, beneath the real cuda-bindings.
+
+It reads arguments as the C structures of cuda.h, and refuses what the driver's manual says that the driver refuses.
+"""
+
+import ctypes
+import itertools
+import os
+import threading
+import traceback
+from collections import Counter
+from ctypes import c_int, c_uint, c_uint64, c_void_p
+from types import SimpleNamespace
+
+import numpy as np
+
+INVALID_VALUE, OUT_OF_MEMORY, INVALID_CONTEXT, INVALID_PTX, NOT_FOUND, NOT_READY = 1, 2, 201, 218, 500, 600
+CONTEXT, MEMORY_BYTES, DEFAULT_SHARED_BYTES, MAX_SHARED_BYTES = 0xC0, 256 << 20, 48 << 10, 227 << 10
+PARAMETER_COUNTS = {"add": (4, 0), "take": (6, 0), "add_tiled": (4, 2)}  # Of 8 bytes, and of tensor maps.
+
+calls = Counter()
+state = SimpleNamespace(objects={}, memory={}, pinned=set(), launched=[], waits=[], events_are_done=True)
+_functions, _handles, _threads = {}, itertools.count(0x1000, 0x10), {}
+
+
+class LaunchAttribute(ctypes.Structure):
+    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_int * 16))
+
+
+class LaunchConfig(ctypes.Structure):
+    _fields_ = (
+        ("geometry", c_uint * 7),
+        ("stream", c_void_p),
+        ("attributes", ctypes.POINTER(LaunchAttribute)),
+        ("count", c_uint),
+    )
+
+
+class KernelNodeParameters(ctypes.Structure):
+    _fields_ = (("function", c_void_p), ("geometry", c_uint * 7), ("parameters", c_void_p), ("unused", c_uint64 * 3))
+
+
+def view(address, count, dtype):
+    return np.frombuffer((ctypes.c_char * (count * np.dtype(dtype).itemsize)).from_address(address), dtype)
+
+
+def on_device(address, count, dtype):
+    end = address + count * np.dtype(dtype).itemsize
+    assert any(start <= address and end <= start + size for start, (size, _) in state.memory.items()), "out of bounds"
+    return view(address, count, dtype)
+
+
+def contexts():
+    return _threads.setdefault(threading.get_ident(), [])
+
+
+def create(result, kind, **fields):
+    handle = c_uint64.from_address(result).value = next(_handles)
+    state.objects[handle] = SimpleNamespace(kind=kind, **fields)
+
+
+def get(handle, kind):
+    assert state.objects[handle].kind == kind
+    return state.objects[handle]
+
+
+def alive(kind):
+    return [thing for thing in state.objects.values() if thing.kind == kind]
+
+
+def driver(signature, needs_context=True):
+    """Registers a function. In its signature, `p` is a pointer, handle or size, and `i` an int."""
+
+    def register(function):
+        def checked(*arguments):
+            calls[function.__name__] += 1
+            if needs_context and contexts()[-1:] != [CONTEXT]:
+                return INVALID_CONTEXT
+            try:
+                return function(*arguments) or 0
+            except Exception:
+                traceback.print_exc()
+                return INVALID_VALUE
+
+        types = [{"p": c_uint64, "i": c_int}[letter] for letter in signature]
+        _functions[function.__name__] = ctypes.CFUNCTYPE(c_int, *types)(checked)
+
+    return register
+
+
+@driver("i", needs_context=False)
+def cuInit(flags):
+    assert flags == 0
+
+
+@driver("pi", needs_context=False)
+def cuDeviceGet(result, ordinal):
+    c_int.from_address(result).value = ordinal
+
+
+@driver("pii", needs_context=False)
+def cuDeviceGetName(result, length, device):
+    ctypes.memmove(result, b"Mock H100\0junk", 14)
+
+
+@driver("pii", needs_context=False)
+def cuDeviceGetAttribute(result, attribute, device):
+    c_int.from_address(result).value = {75: 9, 76: 0}[attribute]
+
+
+@driver("pi", needs_context=False)
+def cuDeviceTotalMem(result, device):
+    c_uint64.from_address(result).value = MEMORY_BYTES
+
+
+@driver("pi", needs_context=False)
+def cuDevicePrimaryCtxRetain(result, device):
+    c_uint64.from_address(result).value = CONTEXT
+
+
+@driver("p", needs_context=False)
+def cuCtxPushCurrent(context):
+    contexts().append(context)
+
+
+@driver("p")
+def cuCtxPopCurrent(result):
+    c_uint64.from_address(result).value = contexts().pop()
+
+
+@driver("p", needs_context=False)
+def cuCtxSetCurrent(context):
+    contexts()[-1:] = [context]
+
+
+@driver("pp")
+def cuMemAlloc(result, size):
+    assert size
+    if size + sum(size for size, _ in state.memory.values()) > MEMORY_BYTES:
+        return OUT_OF_MEMORY
+    memory = np.full(size + 256, 0xFF, np.uint8)
+    address = c_uint64.from_address(result).value = -(-memory.ctypes.data // 256) * 256
+    state.memory[address] = size, memory
+
+
+@driver("p")
+def cuMemFree(address):
+    del state.memory[address]
+
+
+@driver("pppp")
+def cuMemcpyHtoDAsync(destination, source, size, stream):
+    assert stream == 0
+    on_device(destination, size, "u1")[:] = view(source, size, "u1")
+
+
+@driver("ppp")
+def cuMemcpyDtoH(destination, source, size):
+    view(destination, size, "u1")[:] = on_device(source, size, "u1")
+
+
+@driver("pppp")
+def cuMemcpyDtoDAsync(destination, source, size, stream):
+    assert stream == 0
+    on_device(destination, size, "u1")[:] = on_device(source, size, "u1")
+
+
+@driver("pipp")
+def cuMemsetD32Async(destination, value, count, stream):
+    assert stream == 0
+    on_device(destination, count, "i4")[:] = value
+
+
+@driver("ippp")
+def cuPointerGetAttributes(count, attributes, results, address):
+    assert view(attributes, count, "i4").tolist() == [2]
+    c_uint.from_address(c_uint64.from_address(results).value).value = address in state.pinned
+
+
+@driver("pi")
+def cuStreamCreate(result, flags):
+    assert flags == 1, "a blocking stream cannot be captured while the default stream is in use"
+    create(result, "stream", nodes=None)
+
+
+@driver("p")
+def cuStreamSynchronize(stream):
+    assert stream == 0
+
+
+@driver("pi")
+def cuEventCreate(result, flags):
+    create(result, "event", stream=None)
+
+
+@driver("pp")
+def cuEventRecord(event, stream):
+    get(event, "event").stream = stream
+
+
+@driver("p")
+def cuEventQuery(event):
+    assert get(event, "event").stream == 0
+    return 0 if state.events_are_done else NOT_READY
+
+
+@driver("ppi")
+def cuStreamWaitEvent(stream, event, flags):
+    state.waits.append((stream, get(event, "event").stream))
+
+
+@driver("ppipp")
+def cuModuleLoadDataEx(result, image, count, options, values):
+    given = dict(zip(view(options, count, "i4").tolist(), view(values, count, "u8").tolist(), strict=True))
+    if b".entry" not in ctypes.string_at(image):
+        message = b"ptxas fatal: syntax error\0"
+        assert given[6] > len(message)
+        ctypes.memmove(given[5], message, len(message))
+        return INVALID_PTX
+    create(result, "module", text=ctypes.string_at(image).decode())
+
+
+@driver("p")
+def cuModuleUnload(module):
+    get(module, "module").kind = "unloaded"
+
+
+@driver("ppp")
+def cuModuleGetFunction(result, module, name):
+    name = ctypes.string_at(name).decode()
+    if f".entry {name}(" not in get(module, "module").text:
+        return NOT_FOUND
+    create(result, "function", name=name, module=module, shared_bytes=DEFAULT_SHARED_BYTES)
+
+
+@driver("pii")
+def cuFuncSetAttribute(function, attribute, value):
+    if attribute != 8 or value > MAX_SHARED_BYTES:
+        return INVALID_VALUE
+    get(function, "function").shared_bytes = value
+
+
+@driver("piipppppiiii")
+def cuTensorMapEncodeTiled(result, kind, rank, address, extents, strides, box, steps, interleave, swizzle, l2, fill):
+    itemsize = {0: 1, 1: 2, 2: 4, 4: 8}[kind]
+    extents, box = view(extents, rank, "u8").tolist(), view(box, rank, "u4").tolist()
+    assert strides and 1 <= rank <= 5 and address % 16 == 0 and (interleave, l2, fill) == (0, 3, 0)
+    strides = view(strides, rank - 1, "u8").tolist()
+    assert min(extents) > 0 and all(stride % 16 == 0 for stride in strides) and set(view(steps, rank, "u4")) == {1}
+    assert all(0 < size <= 256 for size in box) and box[0] * itemsize % 16 == 0 and box[0] * itemsize <= 16 << swizzle
+    create(result, "map", address=address, layout=(itemsize, extents, strides, box, 16 << swizzle))
+
+
+def kernel_node(handle, geometry, parameters, overlaps):
+    function = get(handle, "function")
+    workgroups, *others, threads, _, _, shared_bytes = geometry
+    assert workgroups > 0 and threads > 0 and others + geometry[4:6] == [1] * 4
+    assert shared_bytes <= function.shared_bytes
+    scalars, maps = PARAMETER_COUNTS[function.name]
+    values = [c_uint64.from_address(pointer).value for pointer in view(parameters, scalars + maps, "u8").tolist()]
+    return SimpleNamespace(
+        function=function,
+        geometry=(workgroups, threads, shared_bytes),
+        values=values[:scalars],
+        maps=[get(value, "map") for value in values[scalars:]],
+        overlaps=overlaps,
+    )
+
+
+@driver("pi")
+def cuStreamBeginCapture(stream, mode):
+    assert get(stream, "stream").nodes is None
+    get(stream, "stream").nodes = {}
+
+
+@driver("pppp")
+def cuLaunchKernelEx(config, function, parameters, extra):
+    config = LaunchConfig.from_address(config)
+    attributes = [(attribute.id, attribute.value[0]) for attribute in config.attributes[: config.count]]
+    assert attributes in ([], [(6, 1)]) and not extra
+    stream, node = get(config.stream, "stream"), next(_handles)
+    stream.nodes[node] = kernel_node(function, list(config.geometry), parameters, bool(attributes))
+    stream.latest, stream.edges = c_uint64(node), c_uint64(0)
+
+
+@driver("ppppppp")
+def cuStreamGetCaptureInfo(stream, status, identity, graph, dependencies, edges, count):
+    stream = get(stream, "stream")
+    c_int.from_address(status).value = c_uint64.from_address(count).value = 1
+    c_uint64.from_address(dependencies).value = ctypes.addressof(stream.latest)
+    c_uint64.from_address(edges).value = ctypes.addressof(stream.edges)
+
+
+@driver("pp")
+def cuStreamEndCapture(stream, result):
+    stream = get(stream, "stream")
+    create(result, "graph", nodes=stream.nodes)
+    stream.nodes = None
+
+
+@driver("ppp")
+def cuGraphInstantiateWithFlags(result, graph, flags):
+    create(result, "instance", graph=graph, nodes=dict(get(graph, "graph").nodes))
+
+
+@driver("ppp")
+def cuGraphExecKernelNodeSetParams(instance, node, record):
+    instance, record = get(instance, "instance"), KernelNodeParameters.from_address(record)
+    assert not any(record.unused)
+    overlaps = get(instance.graph, "graph").nodes[node].overlaps
+    instance.nodes[node] = kernel_node(record.function, list(record.geometry), record.parameters, overlaps)
+
+
+@driver("p", needs_context=False)
+def cuGraphDestroy(graph):
+    get(graph, "graph").kind = "destroyed"
+
+
+@driver("p", needs_context=False)
+def cuGraphExecDestroy(instance):
+    get(instance, "instance").kind = "destroyed"
+
+
+@driver("pp")
+def cuGraphLaunch(instance, stream):
+    assert stream == 0
+    state.launched = list(get(instance, "instance").nodes.values())
+    for node in state.launched:
+        get(node.function.module, "module")
+        (take if node.function.name == "take" else add)(*node.values, *node.maps)
+
+
+def add(a, b, out, count, *maps):
+    a, b = [tiled.address for tiled in maps] or (a, b)
+    on_device(out, count, "f4")[:] = on_device(a, count, "f4") + on_device(b, count, "f4")
+
+
+def take(table, indices, out, fault, count, limit):
+    indices = on_device(indices, count, "u4")
+    inside = indices < limit
+    on_device(out, count, "f4")[inside] = on_device(table, limit, "f4")[indices[inside]]
+    on_device(fault, 1, "u4")[:] |= not inside.all()
+
+
+@ctypes.CFUNCTYPE(c_void_p, ctypes.c_char_p)
+def _resolve(name):
+    return ctypes.cast(_functions.get(name.decode()), c_void_p).value
+
+
+_library = ctypes.CDLL(os.environ["MOCK_CUDA_LIBRARY"])
+c_void_p.in_dll(_library, "resolve").value = ctypes.cast(_resolve, c_void_p).value
