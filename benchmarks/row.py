@@ -17,11 +17,11 @@ class Work:
     """One computation, written twice. Each function takes the inputs and then the weights, and gives one array."""
 
     ferrule: Function
-    torch: Function  # Gives the peers "eager" and "compile" and, on float64, the reference.
+    pytorch: Function  # Gives the peers "eager" and "compile" and, on float64, the reference.
     inputs: Sequence[torch.Tensor]
     weights: Sequence[Any] = ()  # Nests of tensors, which Ferrule binds.
     libraries: Mapping[str, Function] = field(default_factory=dict)  # Further peers.
-    reference: Function | None = None  # Where `torch` on float64 would not fit in memory.
+    reference: Function | None = None  # Where `pytorch` on float64 would not fit in memory.
     tolerance: float = 1e-5  # For float32. A 16-bit result must be within twice the error of "eager".
     terms: int = 1  # How many terms of order one each result sums.
     is_product: bool = False  # Then its float32 error must also be within twice that of cuBLAS.

@@ -76,11 +76,11 @@ class Trial:
         self.call_ferrule = partial(executable, *inputs)
         self.result.launches = len(executable.launches)
 
-        candidates: dict[str, Any] = {"eager": work.torch} if "eager" in settings.peers else {}
+        candidates: dict[str, Any] = {"eager": work.pytorch} if "eager" in settings.peers else {}
         if "library" in settings.peers:
             candidates |= work.libraries
         if "compile" in settings.peers:
-            candidates["compile"] = torch.compile(work.torch, dynamic=False, fullgraph=True)
+            candidates["compile"] = torch.compile(work.pytorch, dynamic=False, fullgraph=True)
         self.peers = {name: partial(function, *work.inputs, *work.weights) for name, function in candidates.items()}
         for name, call in list(self.peers.items()):
             try:
@@ -105,8 +105,8 @@ class Trial:
         work = self.work
         arguments = [*work.inputs, *work.weights]
         widened = fr.tree_map(lambda x: x.double() if x.is_floating_point() else x, arguments)
-        want = (work.reference or work.torch)(*widened)
-        got, expected_dtype = torch.from_dlpack(self.call_ferrule()), (eager := work.torch(*arguments)).dtype
+        want = (work.reference or work.pytorch)(*widened)
+        got, expected_dtype = torch.from_dlpack(self.call_ferrule()), (eager := work.pytorch(*arguments)).dtype
         ours, theirs = Deviation.of(got, want, work.terms), Deviation.of(eager, want, work.terms)
         peers = {name: Deviation.of(call(), want, work.terms).norm_wise for name, call in self.peers.items()}
         self.result.errors = {"ferrule": ours.norm_wise, "eager": theirs.norm_wise, **peers}

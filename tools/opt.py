@@ -49,11 +49,11 @@ def parse_arguments() -> argparse.Namespace:
     # As in mlir-opt, a long flag may have one dash, and any flag that is not an option names a pass.
     own, passes = [], []
     for word in sys.argv[1:]:
-        flag = re.fullmatch(r"--?([\w-]{2,})(=.*)?", word, re.DOTALL)
-        if flag and f"--{flag[1]}" not in SWITCHES | VALUED:
+        long = re.fullmatch(r"--?([\w-]{2,})(=.*)?", word, re.DOTALL)
+        if long and f"--{long[1]}" not in SWITCHES | VALUED:
             passes.append(from_flag(word))
         else:
-            own.append(f"--{word.lstrip('-')}" if flag else word)
+            own.append(f"--{word.lstrip('-')}" if long else word)
     options = parser.parse_args(own)
     if options.help:
         parser.print_help()

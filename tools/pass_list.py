@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import re
+import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -80,5 +81,6 @@ def print_passes() -> None:
         f"  --{name:{width}}  {each.summary}{' (needs --target)' * each.needs_target}" for name, each in PASSES.items()
     ]
     print("\nFerrule's passes:", *lines, "\nUpstream MLIR", sep="\n", end=" ", flush=True)
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # LLVM would report a closed pipe as a fatal error.
     # The bindings have no way to list passes, so this calls `mlir::printRegisteredPasses()`, as mlir-opt does.
     ctypes.CDLL(_mlir.__file__)["_ZN4mlir21printRegisteredPassesEv"]()
