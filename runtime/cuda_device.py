@@ -66,10 +66,6 @@ class CudaDevice(Device):
         """Made late, since it takes time and memory that compiling for this chip does not need."""
         return call(driver.cuDevicePrimaryCtxRetain, self._gpu)
 
-    @cached_property
-    def _capture_stream(self) -> Any:
-        return call(driver.cuStreamCreate, int(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
-
     def __enter__(self) -> None:
         # Pushed and popped, since setting it would change the current device of other libraries.
         (status,) = driver.cuCtxPushCurrent(self._context)
@@ -170,4 +166,4 @@ class CudaDevice(Device):
         return _Function(handle, module)
 
     def prepare(self, schedule: Schedule) -> Runner:
-        return GraphRunner(self, schedule, self._capture_stream).run if schedule.steps else lambda _: None
+        return GraphRunner(self, schedule).run if schedule.steps else lambda _: None

@@ -12,12 +12,13 @@ from cuda.bindings import driver
 
 from ferrule.runtime.cuda_driver import DEFAULT_STREAM, call, failure
 from ferrule.runtime.device import Device, Schedule, Step, arena_offsets
-from ferrule.runtime.plan import TensorMap
+from ferrule.runtime.plan import Kernel, TensorMap
 from ferrule.runtime.sizes import Dimensions, evaluate
 
 # A loop that keeps its last result alternates between two sets of addresses, and two such loops between four.
 MAX_GRAPHS = 4
 _MIN_STRIDE = 16
+_add_edges = getattr(driver, "cuGraphAddDependencies_v2", driver.cuGraphAddDependencies)  # Renamed in CUDA 13.
 
 
 class _Descriptor:
@@ -61,70 +62,53 @@ class _Node:
         start = ctypes.addressof(self._values)
         pointers = range(start, start + ctypes.sizeof(self._values), ctypes.sizeof(ctypes.c_int64))
         self._pointers = (ctypes.c_void_p * (len(pointers) + len(self._descriptors)))(*pointers)
-        self._parameters = self._with_geometry(driver.CUDA_KERNEL_NODE_PARAMS())
-        self._parameters.func = step.function.handle
-        self._parameters.kernelParams = ctypes.addressof(self._pointers)
+        self._record = record = driver.CUDA_KERNEL_NODE_PARAMS()
+        record.func, record.kernelParams = step.function.handle, ctypes.addressof(self._pointers)
+        record.gridDimX, record.gridDimY, record.gridDimZ = step.workgroups, 1, 1
+        record.blockDimX, record.blockDimY, record.blockDimZ = step.kernel.threads, 1, 1
+        record.sharedMemBytes = step.kernel.shared_bytes
 
-    def _with_geometry(self, record: Any) -> Any:
-        record.gridDimX, record.gridDimY, record.gridDimZ = self.step.workgroups, 1, 1
-        record.blockDimX, record.blockDimY, record.blockDimZ = self.step.kernel.threads, 1, 1
-        record.sharedMemBytes = self.step.kernel.shared_bytes
-        return record
-
-    def _aim(self, table: Sequence[int]) -> None:
+    def parameters(self, table: Sequence[int]) -> Any:
+        """Its parameters over the buffers at these addresses, valid until the next are asked for."""
         addresses: list[Any] = [table[slot] for slot in self.step.slots]
         self._values[: len(addresses)] = addresses
         for position, descriptor in enumerate(self._descriptors, len(self._values)):
             self._pointers[position] = descriptor.over(addresses[descriptor.buffer])
+        return self._record
 
-    def launch(self, table: Sequence[int], stream: Any, follows_kernel: bool) -> None:
-        self._aim(table)
-        config = self._with_geometry(driver.CUlaunchConfig())
-        config.hStream = stream
-        if follows_kernel and self.step.kernel.overlaps:
-            attribute = driver.CUlaunchAttribute()
-            attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-            attribute.value.programmaticStreamSerializationAllowed = 1
-            config.attrs, config.numAttrs = [attribute], 1
-        (status,) = driver.cuLaunchKernelEx(config, self.step.function.handle, ctypes.addressof(self._pointers), 0)
-        if status:
-            raise failure(status, f"launching kernel '{self.step.kernel.name}'")
 
-    def patch(self, table: Sequence[int], executable: Any, node: Any) -> None:
-        self._aim(table)
-        call(driver.cuGraphExecKernelNodeSetParams, executable, node, self._parameters)
+def _edge_into(kernel: Kernel) -> Any:
+    edge = driver.CUgraphEdgeData()
+    if kernel.overlaps:
+        edge.from_port = driver.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
+        edge.type = int(driver.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
+    return edge
 
 
 class _Graph:
-    """An instantiated graph, and the addresses that it now uses."""
+    """An instantiated chain of kernels, and the addresses that it now uses."""
 
-    def __init__(self, nodes: Sequence[_Node], table: Sequence[int], stream: Any) -> None:
-        # Relaxed, so that other threads, and finalizers in this one, may call the driver meanwhile.
-        call(driver.cuStreamBeginCapture, stream, driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
-        captured: dict[int, Any] = {}
-        try:
-            for position, node in enumerate(nodes):
-                node.launch(table, stream, follows_kernel=position > 0)
-                status, _, _, _, latest, *_ = driver.cuStreamGetCaptureInfo(stream)
-                if status:
-                    raise failure(status, "cuStreamGetCaptureInfo")
-                captured.update({int(handle): driver.CUgraphNode(int(handle)) for handle in latest})
-        finally:
-            status, graph = driver.cuStreamEndCapture(stream)
-            if not status:  # Patches name the nodes of this graph, so it lives as long as its instance.
-                weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
-        if status:
-            raise failure(status, "cuStreamEndCapture")
+    def __init__(self, nodes: Sequence[_Node], table: Sequence[int]) -> None:
+        graph = call(driver.cuGraphCreate, 0)
+        # Patches name the nodes of this graph, so it lives as long as its instance.
+        weakref.finalize(self, driver.cuGraphDestroy, graph).atexit = False
+        self.nodes, self.table = [], table
+        for node in nodes:
+            status, handle = driver.cuGraphAddKernelNode(graph, None, 0, node.parameters(table))
+            if status:
+                raise failure(status, f"launching kernel '{node.step.kernel.name}'")
+            self.nodes.append(handle)
+        if edges := [_edge_into(node.step.kernel) for node in nodes[1:]]:
+            call(_add_edges, graph, self.nodes[:-1], self.nodes[1:], edges, len(edges))
         self.executable = call(driver.cuGraphInstantiate, graph, 0)
         weakref.finalize(self, driver.cuGraphExecDestroy, self.executable).atexit = False
-        self.nodes, self.table = list(captured.values()), table
 
 
 class GraphRunner:
     """Keeps a few graphs of one schedule, by their addresses. New addresses patch the least recently used one."""
 
-    def __init__(self, device: Device, schedule: Schedule, capture_stream: Any) -> None:
-        self._device, self._resident, self._capture_stream = device, schedule.resident, capture_stream
+    def __init__(self, device: Device, schedule: Schedule) -> None:
+        self._device, self._resident = device, schedule.resident
         self._nodes = [_Node(step, schedule.dimensions) for step in schedule.steps]
         self._offsets, self._arena_bytes = arena_offsets(schedule.temporaries)
         self._graphs: OrderedDict[tuple[tuple[int, ...], int], _Graph] = OrderedDict()
@@ -147,10 +131,11 @@ class GraphRunner:
     def _graph_for(self, handles: tuple[int, ...], arena: int) -> _Graph:
         table = (*handles, *[arena + offset for offset in self._offsets], *self._resident)
         if len(self._graphs) < MAX_GRAPHS:
-            return _Graph(self._nodes, table, self._capture_stream)
+            return _Graph(self._nodes, table)
         _, graph = self._graphs.popitem(last=False)  # If patching fails half way, the graph is dropped.
         moved = [slot for slot in range(len(table) - len(self._resident)) if table[slot] != graph.table[slot]]
         for position in {position for slot in moved for position in self._users.get(slot, ())}:
-            self._nodes[position].patch(table, graph.executable, graph.nodes[position])
+            parameters = self._nodes[position].parameters(table)
+            call(driver.cuGraphExecKernelNodeSetParams, graph.executable, graph.nodes[position], parameters)
         graph.table = table
         return graph

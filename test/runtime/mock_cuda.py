@@ -23,19 +23,6 @@ state = SimpleNamespace(objects={}, memory={}, pinned=set(), launched=[], waits=
 _functions, _handles, _threads = {}, itertools.count(0x1000, 0x10), {}
 
 
-class LaunchAttribute(ctypes.Structure):
-    _fields_ = (("id", c_int), ("padding", c_int), ("value", c_int * 16))
-
-
-class LaunchConfig(ctypes.Structure):
-    _fields_ = (
-        ("geometry", c_uint * 7),
-        ("stream", c_void_p),
-        ("attributes", ctypes.POINTER(LaunchAttribute)),
-        ("count", c_uint),
-    )
-
-
 class KernelNodeParameters(ctypes.Structure):
     _fields_ = (("function", c_void_p), ("geometry", c_uint * 7), ("parameters", c_void_p), ("unused", c_uint64 * 3))
 
@@ -177,12 +164,6 @@ def cuPointerGetAttributes(count, attributes, results, address):
     c_uint.from_address(c_uint64.from_address(results).value).value = address in state.pinned
 
 
-@driver("pi")
-def cuStreamCreate(result, flags):
-    assert flags == 1, "a blocking stream cannot be captured while the default stream is in use"
-    create(result, "stream", nodes=None)
-
-
 @driver("p")
 def cuStreamSynchronize(stream):
     assert stream == 0
@@ -251,8 +232,10 @@ def cuTensorMapEncodeTiled(result, kind, rank, address, extents, strides, box, s
     create(result, "map", address=address, layout=(itemsize, extents, strides, box, 16 << swizzle))
 
 
-def kernel_node(handle, geometry, parameters, overlaps):
-    function = get(handle, "function")
+def kernel_node(address, overlaps=False):
+    record = KernelNodeParameters.from_address(address)
+    assert not any(record.unused)
+    function, geometry, parameters = get(record.function, "function"), list(record.geometry), record.parameters
     workgroups, *others, threads, _, _, shared_bytes = geometry
     assert workgroups > 0 and threads > 0 and others + geometry[4:6] == [1] * 4
     assert shared_bytes <= function.shared_bytes
@@ -268,47 +251,37 @@ def kernel_node(handle, geometry, parameters, overlaps):
 
 
 @driver("pi")
-def cuStreamBeginCapture(stream, mode):
-    assert get(stream, "stream").nodes is None
-    get(stream, "stream").nodes = {}
+def cuGraphCreate(result, flags):
+    create(result, "graph", nodes={}, edges=set())
 
 
-@driver("pppp")
-def cuLaunchKernelEx(config, function, parameters, extra):
-    config = LaunchConfig.from_address(config)
-    attributes = [(attribute.id, attribute.value[0]) for attribute in config.attributes[: config.count]]
-    assert attributes in ([], [(6, 1)]) and not extra
-    stream, node = get(config.stream, "stream"), next(_handles)
-    stream.nodes[node] = kernel_node(function, list(config.geometry), parameters, bool(attributes))
-    stream.latest, stream.edges = c_uint64(node), c_uint64(0)
+@driver("ppppp")
+def cuGraphAddKernelNode(result, graph, dependencies, count, record):
+    assert count == 0
+    node = c_uint64.from_address(result).value = next(_handles)
+    get(graph, "graph").nodes[node] = kernel_node(record)
 
 
-@driver("ppppppp")
-def cuStreamGetCaptureInfo(stream, status, identity, graph, dependencies, edges, count):
-    stream = get(stream, "stream")
-    c_int.from_address(status).value = c_uint64.from_address(count).value = 1
-    c_uint64.from_address(dependencies).value = ctypes.addressof(stream.latest)
-    c_uint64.from_address(edges).value = ctypes.addressof(stream.edges)
-
-
-@driver("pp")
-def cuStreamEndCapture(stream, result):
-    stream = get(stream, "stream")
-    create(result, "graph", nodes=stream.nodes)
-    stream.nodes = None
+@driver("ppppp")
+def cuGraphAddDependencies(graph, sources, targets, data, count):
+    graph = get(graph, "graph")
+    edges = list(zip(view(sources, count, "u8").tolist(), view(targets, count, "u8").tolist(), strict=True))
+    for (_, target), edge in zip(edges, view(data, count, "V8").tolist(), strict=True):
+        graph.nodes[target].overlaps = {bytes(8): False, b"\1\0\1" + bytes(5): True}[edge]
+    graph.edges.update(edges)
 
 
 @driver("ppp")
-def cuGraphInstantiateWithFlags(result, graph, flags):
-    create(result, "instance", graph=graph, nodes=dict(get(graph, "graph").nodes))
+def cuGraphInstantiateWithFlags(result, handle, flags):
+    graph = get(handle, "graph")
+    assert graph.edges == set(itertools.pairwise(graph.nodes)), "the kernels must run in order"
+    create(result, "instance", graph=handle, nodes=dict(graph.nodes))
 
 
 @driver("ppp")
 def cuGraphExecKernelNodeSetParams(instance, node, record):
-    instance, record = get(instance, "instance"), KernelNodeParameters.from_address(record)
-    assert not any(record.unused)
-    overlaps = get(instance.graph, "graph").nodes[node].overlaps
-    instance.nodes[node] = kernel_node(record.function, list(record.geometry), record.parameters, overlaps)
+    instance = get(instance, "instance")
+    instance.nodes[node] = kernel_node(record, get(instance.graph, "graph").nodes[node].overlaps)
 
 
 @driver("p", needs_context=False)
