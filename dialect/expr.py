@@ -164,8 +164,13 @@ class Expr:
             return self
         return Expr.of(self.fold(lambda v: Expr.of(values[v.name]) if v.name in values else Expr({(v,): 1})))
 
+    @property
+    def common_factor(self) -> int:
+        """A number that divides the expression whatever its variables are; zero for zero."""
+        return math.gcd(*self.terms.values())
+
     def is_multiple_of(self, divisor: int) -> bool:
-        return all(factor % divisor == 0 for factor in self.terms.values())
+        return self.common_factor % divisor == 0
 
     def stride_of(self, name: str) -> Expr | None:
         """The step per unit of a variable, or None where the expression is not linear in it."""

@@ -1,1 +1,121 @@
-"""The stages from the `ferrule` dialect to a compiled program."""
+"""The stages from the `ferrule` dialect to a compiled program. Importing this registers every pass and dialect."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ferrule.dialect.definition import STRING, read_attribute
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.lowering import buffers, cleanup, functions, operands, scheduler, to_linalg  # noqa: F401
+from ferrule.lowering.fusion import outline  # noqa: F401
+from ferrule.lowering.kernels import lower as tile_lowering  # noqa: F401
+from ferrule.lowering.passes import PASSES
+from ferrule.lowering.target import Target
+from ferrule.lowering.threads import lower as thread_lowering  # noqa: F401
+from ferrule.lowering.tile import expand  # noqa: F401
+from ferrule.runtime.plan import Program
+from ferrule.targets import cpu
+from ferrule.targets.nvvm import binary as nvvm
+from ferrule.targets.packaging import Packager
+from ferrule.targets.spirv import binary as spirv
+from ferrule.targets.spirv import legalize  # noqa: F401
+from ferrule.targets.spirv.machine import WGPU
+
+TARGET = "ferrule.target"  # On a module whose schedules or kernels were made for one target.
+RECURSION_LIMIT = 50_000  # Fusion composes a chain of ops by recursion, a few frames for each.
+
+COMMON_STAGES = {
+    "ferrule": ("ferrule-verify", "ferrule-cleanup"),
+    "linalg": ("ferrule-to-linalg",),
+    "dispatch": (
+        "ferrule-generalize",
+        "ferrule-prepare-operands",
+        "ferrule-fuse",
+        "ferrule-plan-buffers",
+        "ferrule-schedule",
+    ),
+    "tile": ("ferrule-to-tiles",),
+    "gpu": ("ferrule-expand-math", "ferrule-to-gpu"),
+}
+
+
+@dataclass(frozen=True)
+class Backend:
+    stages: Mapping[str, tuple[str, ...]]
+    binaries: Callable[[ir.Module], dict[str, bytes]]
+    has_64_bit_indices: bool = True
+
+
+BACKENDS = {
+    "cuda": Backend({"nvvm": ("ferrule-to-nvvm",), "ptx": ()}, nvvm.binaries),
+    "wgpu": Backend(
+        {"spirv": ("ferrule-legalize-spirv", "ferrule-to-spirv")}, spirv.binaries, has_64_bit_indices=False
+    ),
+    "cpu": Backend({"llvm": ("ferrule-to-llvm",)}, cpu.binaries),
+}
+TARGETS = {target.name: target for target in (*nvvm.TARGETS, WGPU, cpu.CPU)}
+STAGES = (*COMMON_STAGES, *(stage for backend in BACKENDS.values() for stage in backend.stages))
+
+
+def find_target(name: str) -> Target:
+    if (target := TARGETS.get(f"cuda:{nvvm.HOPPER}" if name == "cuda" else name)) is None:
+        raise Diagnostic(f"unknown target '{name}'; the targets are cuda, {', '.join(TARGETS)}")
+    return target
+
+
+def _backend(target: Target) -> Backend:
+    return BACKENDS[target.name.partition(":")[0]]
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    previous = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(previous, RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(previous)
+
+
+def _run_passes(module: ir.Module, target: Target, last: str, after_pass: Callable[[str], None] | None) -> None:
+    stages = {**COMMON_STAGES, **_backend(target).stages}
+    if last not in stages:
+        raise Diagnostic(f"the target {target.name} has no stage '{last}'; its stages are {', '.join(stages)}")
+    root = module.operation
+    if TARGET in root.attributes and (made_for := read_attribute(root, TARGET, STRING)) != target.name:
+        raise Diagnostic(
+            f"the module was lowered for {made_for}, so it cannot be compiled for {target.name}", root.location
+        )
+    for stage, names in stages.items():
+        for name in names:
+            with _deep_recursion():
+                PASSES[name].run(module, *[target] * PASSES[name].needs_target)
+            if PASSES[name].needs_target:
+                root.attributes[TARGET] = STRING.encode(target.name)
+            if after_pass:
+                after_pass(name)
+        if stage == last:
+            return
+
+
+def lower(module: ir.Module, target: Target, stage: str, after_pass: Callable[[str], None] | None = None) -> str:
+    """Lower the module in place as far as `stage`, and give its text."""
+    _run_passes(module, target, stage, after_pass)
+    if stage == "ptx":
+        return "\n".join(binary.decode() for binary in nvvm.binaries(module).values())
+    return module.operation.get_asm(enable_debug_info=True)
+
+
+def build(module: ir.Module, target: Target) -> Program:
+    """Compile a module of any stage, using it up."""
+    backend = _backend(target)
+    _run_passes(module, target, list(backend.stages)[-1], None)
+    if not functions.entries(module):
+        raise Diagnostic("the module has no public function to compile", module.operation.location)
+    binaries = backend.binaries(module) if functions.dispatches(module) else {}
+    return Packager(module, target, binaries, backend.has_64_bit_indices).program()

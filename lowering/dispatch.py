@@ -1,0 +1,57 @@
+"""A dispatch function as the scheduler and the kernels see it."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from ferrule.dialect.definition import AFFINE_MAP, one_of, read_attribute
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.expr import Expr, delinearize
+from ferrule.lowering import functions
+from ferrule.lowering.affine import apply_affine_map
+from ferrule.lowering.dataflow import Dataflow
+from ferrule.lowering.domain import KINDS, Domain, locate
+from ferrule.lowering.functions import KERNEL, POSITION
+from ferrule.lowering.nodes import Attend, Generic, Index, Node
+
+
+class Dispatch:
+    def __init__(self, function: ir.Operation) -> None:
+        self.function, self.flow = function, Dataflow(function)
+        self.names = functions.size_names(function)
+        self.inputs = [argument for argument in self.flow.block.arguments if argument in self.flow.shapes]
+        self.results = self.flow.returned
+        kind = read_attribute(function, KERNEL, one_of(*KINDS))
+        self.anchors: dict[Node, Index] = {}
+        domains = {Domain(kind, columns=self.flow.elements(self.results[0]))} if kind == "map" else set()
+        for node in self.flow.nodes:
+            if node.is_anchor:
+                has_operands = kind != "contract" or (isinstance(node, Generic) and node.operand_count >= 2)
+                if kind == "map" or isinstance(node, Attend) != (kind == "attention") or not has_operands:
+                    raise Diagnostic.at(node.op, f"cannot run in a {kind} kernel")
+                domain, self.anchors[node] = locate(node, kind)
+                domains.add(domain)
+        if len(domains) != 1:
+            raise Diagnostic.at(function, f"needs ops with one common domain to be a {kind} kernel")
+        (self.domain,) = domains
+        operands = [*self.domain.coordinates[:3], *map(Expr.variable, self.names)]
+        self.positions: list[Expr] = []
+        for slot in functions.slot_attributes(function, results=True):
+            position = read_attribute(function, POSITION, AFFINE_MAP, slot)
+            if (position.n_inputs, len(position.results)) != (len(operands), 1):
+                raise Diagnostic.at(function, f"needs '{POSITION}' to map (batch, row, column)[sizes] to a position")
+            self.positions += apply_affine_map(position, operands)
+
+    def result_index(self, result: int) -> Index:
+        return delinearize(self.positions[result], self.flow.shapes[self.results[result]])
+
+    def is_per_row(self, result: int) -> bool:
+        return self.flow.elements(self.results[result]) != self.domain.points
+
+    def accesses(self) -> list[tuple[ir.Value, Expr]]:
+        """Each tensor in memory that is read or written at a known position."""
+        reads = [(value, self.result_index(i)) for i, value in enumerate(self.results)]
+        for node, point in self.anchors.items():
+            reads += [(value, index) for value, index in node.reads(point) if index is not None]
+        loads = [source for value, index in reads for source in self.flow.sources(value, index)]
+        return loads + list(zip(self.results, self.positions, strict=True))

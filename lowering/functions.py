@@ -1,0 +1,107 @@
+"""The kinds of function in a module, and the attributes that describe their signatures."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from mlir import ir
+
+from ferrule.dialect.definition import STRING, Codec, list_of, read_attribute
+from ferrule.dialect.expr import Expr
+
+Shape = tuple[Expr, ...]
+
+SIZE = Codec[Expr]("a size", lambda size: STRING.encode(str(size)), lambda a: Expr.parse(STRING.decode(a)))
+SHAPE = list_of(SIZE)
+
+DIMS = "ferrule.dims"  # On an argument or result: its shape.
+WEIGHT = "ferrule.weight"  # On an entry's argument: the name that it is bound by.
+SIZE_NAME = "ferrule.size"  # On a kernel's `index` argument: the dimension name that it carries.
+HOST = "ferrule.host"  # On an entry that has been reduced to calls of dispatches.
+KERNEL = "ferrule.kernel"  # On a dispatch: map, reduce, contract or attention.
+POSITION = "ferrule.position"  # On a dispatch's result: where each point of the domain is stored.
+REQUIRES = "ferrule.requires"  # On a host function: conditions on its sizes.
+
+
+def children(op: ir.Operation, name: str) -> list[ir.Operation]:
+    """The operations called `name` directly inside `op`."""
+    return [child.operation for child in op.regions[0].blocks[0] if child.operation.name == name]
+
+
+def symbol(op: ir.Operation) -> str:
+    return STRING.decode(op.attributes["sym_name"])
+
+
+def has_body(function: ir.Operation) -> bool:
+    return len(function.regions[0].blocks) > 0
+
+
+def entries(module: ir.Module) -> list[ir.Operation]:
+    return [
+        function
+        for function in children(module.operation, "func.func")
+        if "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
+    ]
+
+
+def dispatches(module: ir.Module) -> dict[str, ir.Operation]:
+    return {symbol(f): f for f in children(module.operation, "func.func") if KERNEL in f.attributes}
+
+
+def signature(function: ir.Operation) -> ir.FunctionType:
+    return ir.FunctionType(ir.TypeAttr(function.attributes["function_type"]).value)
+
+
+def slot_attributes(function: ir.Operation, results: bool = False) -> list[dict[str, ir.Attribute]]:
+    """The attributes of each argument, or of each result."""
+    key, types = ("res_attrs", signature(function).results) if results else ("arg_attrs", signature(function).inputs)
+    if key not in function.attributes:
+        return [{} for _ in types]
+    return [{named.name: named.attr for named in ir.DictAttr(slot)} for slot in function.attributes[key]]
+
+
+def encode_slots(slots: Sequence[Mapping[str, ir.Attribute]]) -> ir.Attribute:
+    return ir.ArrayAttr.get([ir.DictAttr.get(dict(slot)) for slot in slots])
+
+
+def slot_shapes(function: ir.Operation, results: bool = False) -> list[Shape]:
+    """The recorded shapes of a dispatch's or host function's tensor arguments, or of its results."""
+    slots = slot_attributes(function, results)
+    return [tuple(read_attribute(function, DIMS, SHAPE, slot)) for slot in slots if SIZE_NAME not in slot]
+
+
+def size_names(function: ir.Operation) -> list[str]:
+    return [STRING.decode(slot[SIZE_NAME]) for slot in slot_attributes(function) if SIZE_NAME in slot]
+
+
+def create_function(
+    name: str, inputs: Sequence[ir.Type], results: Sequence[ir.Type], attributes: Mapping[str, ir.Attribute]
+) -> ir.Operation:
+    """A private `func.func` with no body yet."""
+    attributes = {
+        **attributes,
+        "sym_name": STRING.encode(name),
+        "sym_visibility": STRING.encode("private"),
+        "function_type": ir.TypeAttr.get(ir.FunctionType.get(list(inputs), list(results))),
+    }
+    return ir.Operation.create("func.func", attributes=attributes, regions=1).operation
+
+
+def attributes_of(op: ir.Operation) -> dict[str, ir.Attribute]:
+    return {name: op.attributes[name] for name in op.attributes}
+
+
+def record(cls: type[Any], **fields: Codec[Any]) -> Codec[Any]:
+    """The codec of a dataclass that is stored as a dictionary attribute."""
+
+    def encode(value: Any) -> ir.Attribute:
+        return ir.DictAttr.get({name: codec.encode(getattr(value, name)) for name, codec in fields.items()})
+
+    def decode(attribute: ir.Attribute) -> Any:
+        given = {named.name: named.attr for named in ir.DictAttr(attribute)}
+        if given.keys() != fields.keys():
+            raise ValueError
+        return cls(**{name: codec.decode(given[name]) for name, codec in fields.items()})
+
+    return Codec("a dictionary of " + ", ".join(fields), encode, decode)

@@ -1,0 +1,198 @@
+"""Forms fusion groups.
+
+A value's *home* is the one group that may store it: there, each point of the domain holds one of its elements,
+at the index that the group has `placed` it. A value with no home *floats*, and each group that needs it
+recomputes it. An op joins a group when it reads the group's reductions and products only where they are held.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from mlir import ir
+
+from ferrule.dialect.expr import Expr, delinearize, linearize, product
+from ferrule.lowering.dataflow import Dataflow
+from ferrule.lowering.domain import COLUMN, Domain, locate, natural_kind, product_loops
+from ferrule.lowering.nodes import Constant, Generic, Index, Node, Read, Scalar, element_of
+
+FROM_MEMORY = "ferrule.from_memory"  # On a product or attention whose operands are not to be recomputed per tile.
+PROLOGUE_COST_LIMIT = 16  # A product recomputes its operands once per tile, so only cheap ones are fused.
+SIBLING_PRODUCT_LIMIT = 3  # Their accumulators share one workgroup's registers.
+SIBLING_SEARCH_LIMIT = 8
+
+
+@dataclass(eq=False)
+class Group:
+    domain: Domain
+    order: tuple[bool, int]  # Groups run in this order; those that read only weights come first.
+    anchors: list[Node] = field(default_factory=list)
+    placed: dict[ir.Value, Index] = field(default_factory=dict)
+    roots: set[ir.Value] = field(default_factory=set)  # The large arguments and anchors that it starts from.
+    known_in_reach: set[Read] = field(default_factory=set)
+
+
+class Grouping:
+    def __init__(self, flow: Dataflow) -> None:
+        self.flow = flow
+        self.groups: list[Group] = []
+        self.homes: dict[ir.Value, Group] = {}
+        self.operands: set[ir.Value] = set()  # What products and attention expect to find in memory.
+        live = set(self.upstream(flow.returned, lambda value: False))
+        for node in flow.nodes:
+            if live.isdisjoint(node.results):
+                continue
+            if node.is_anchor:
+                self._add_anchor(node)
+            elif not isinstance(node, Constant | Scalar):
+                self._join_latest(node)
+        for value in flow.returned:
+            self._give_home(value)
+        self.groups.sort(key=lambda group: group.order)
+
+    def upstream(self, values: Iterable[ir.Value], stop: Callable[[ir.Value], bool]) -> Iterator[ir.Value]:
+        """These values and all that they are computed from, going no further than where `stop` holds."""
+        pending, seen = list(values)[::-1], set()
+        while pending:
+            if (value := pending.pop()) not in seen:
+                seen.add(value)
+                yield value
+                if value in self.flow.producers and not stop(value):
+                    pending += self.flow.producers[value].inputs[::-1]
+
+    def _latest(self, node: Node) -> Group | None:
+        """The last group that the node depends on. It may join that one or any later without making a cycle."""
+        found = (self.homes.get(value) for value in self.upstream(node.inputs, self.homes.__contains__))
+        return max(filter(None, found), key=lambda group: group.order, default=None)
+
+    def _varies(self, node: Node) -> bool:
+        return node.results[0] not in self.flow.fixed
+
+    def _roots(self, node: Node) -> set[ir.Value]:
+        def is_root(value: ir.Value) -> bool:
+            return value not in self.flow.producers or self.flow.producers[value].is_anchor
+
+        roots = filter(is_root, self.upstream(node.inputs, is_root))
+        return {v for v in roots if v in self.flow.shapes and self.flow.elements(v) == product(node.space)}
+
+    def _in_reach(self, group: Group, reads: list[Read]) -> bool:
+        """Whether a point of the group's domain can compute these elements from what it holds itself."""
+        pending, seen = list(reads), set()
+        while pending:
+            value, index = read = pending.pop()
+            node = self.flow.producers.get(value)
+            if node is None or read in seen or read in group.known_in_reach:
+                continue
+            seen.add(read)
+            if self.homes.get(value, group) is not group or (index is not None and group.placed.get(value) == index):
+                continue
+            if node.is_anchor:
+                return False
+            if index is None:
+                pending += [(source, None) for source in node.inputs]
+            else:
+                pending += node.reads(node.point_of(node.results.index(value), index))
+        group.known_in_reach |= seen
+        return True
+
+    def _place(self, group: Group, node: Node, point: Index) -> None:
+        for position, result in enumerate(node.results):
+            self.homes[result] = group
+            group.placed[result] = node.result_index(position, point)
+
+    def _absorb_producers(self, group: Group, node: Node, point: Index) -> None:
+        """Give a home to the floating values that the group computes exactly once each anyway."""
+        pending = [(node, point)]
+        while pending:
+            node, point = pending.pop()
+            for operand, (value, index) in enumerate(node.reads(point)):
+                producer = self.flow.producers.get(value)
+                if producer is None or index is None or value in self.homes or isinstance(producer, Constant | Scalar):
+                    continue
+                is_whole = self.flow.elements(value) == product(node.space)
+                if is_whole and node.points_reading(operand, index) == list(point):
+                    pending.append((producer, producer.point_of(producer.results.index(value), index)))
+                    self._place(group, *pending[-1])
+
+    def _join_latest(self, node: Node) -> bool:
+        group = self._latest(node)
+        if group is None or group.order[0] != self._varies(node):
+            return False
+        for operand, value in enumerate(node.inputs):
+            partial = node.points_reading(operand, group.placed[value]) if value in group.placed else None
+            if partial is None:
+                continue
+            # A value per row may be spread back over the columns that it was reduced from.
+            free = [size for size, x in zip(node.space, partial, strict=True) if x is None]
+            if free and (product(free) != group.domain.columns or self.flow.elements(value) != group.domain.rows):
+                continue
+            if free and (group.domain.kind != "reduce" or any(COLUMN in x.names for x in group.placed[value])):
+                continue
+            spread = iter(delinearize(group.domain.coordinates[2], free))
+            point = tuple(next(spread) if x is None else x for x in partial)
+            if product(node.space) != self.flow.elements(value) * product(free):
+                continue
+            if self._in_reach(group, node.reads(point)):
+                self._place(group, node, point)
+                return True
+        return False
+
+    def _group_for(self, node: Node, domain: Domain, accepts: Callable[[Group], bool]) -> Group:
+        """A group with this domain that the node depends on or shares data with, or else a new one."""
+        latest, roots = self._latest(node), self._roots(node)
+        for group in [*filter(None, [latest]), *self.groups[: -SIBLING_SEARCH_LIMIT - 1 : -1]]:
+            if group.domain != domain or group.order[0] != self._varies(node):
+                continue
+            is_related = group is latest or domain.kind == "contract" or not roots.isdisjoint(group.roots)
+            if is_related and (latest is None or latest.order <= group.order) and accepts(group):
+                break
+        else:
+            self.groups.append(group := Group(domain, (self._varies(node), len(self.groups))))
+        group.roots |= roots
+        return group
+
+    def _give_home(self, value: ir.Value) -> None:
+        node = self.flow.producers.get(value)
+        if node is None or value in self.homes or self._join_latest(node):
+            return
+        domain = Domain("map", columns=product(node.space))
+        index = delinearize(domain.coordinates[2], self.flow.shapes[value])
+        point = node.point_of(node.results.index(value), index)
+        group = self._group_for(node, domain, lambda group: True)
+        self._place(group, node, point)
+        self._absorb_producers(group, node, point)
+
+    def _add_anchor(self, node: Node) -> None:
+        domain, point = locate(node, natural_kind(node))
+        if domain.kind == "reduce":
+            group = self._group_for(node, domain, lambda group: self._in_reach(group, node.reads(point)))
+            self._absorb_producers(group, node, point)
+        else:
+            for value in node.inputs[: node.operand_count if isinstance(node, Generic) else 3]:
+                self._settle_operand(value, 0 if FROM_MEMORY in node.op.attributes else PROLOGUE_COST_LIMIT)
+            group = self._group_for(node, domain, lambda group: self._shares_left_operand(group, node, point))
+        group.anchors.append(node)
+        self._place(group, node, point)
+
+    def _settle_operand(self, value: ir.Value, cost_limit: int) -> None:
+        """Put an operand in memory, unless computing it again for each tile costs no more than the limit."""
+        producers = self.flow.producers
+        while value in producers and producers[value].is_view and len(producers[value].inputs) == 1:
+            value = producers[value].inputs[0]
+        floating = [v for v in self.upstream([value], self.homes.__contains__) if v not in self.homes]
+        if sum(producers[v].cost for v in floating if v in producers and not producers[v].is_view) > cost_limit:
+            self._give_home(value)
+        self.operands.add(value)
+
+    def _shares_left_operand(self, group: Group, node: Node, point: Index) -> bool:
+        def describe(product: Generic, point: Index) -> tuple[ir.Value, Expr, list[ir.Type]]:
+            value, index = product.reads(point)[product_loops(product).left]
+            return value, linearize(index or (), self.flow.shapes[value]), list(map(element_of, product.inputs))
+
+        first = group.anchors[0]
+        if not (isinstance(node, Generic) and isinstance(first, Generic)):
+            return False
+        is_independent = self._latest(node) is not group
+        has_room = len(group.anchors) < SIBLING_PRODUCT_LIMIT
+        return is_independent and has_room and describe(node, point) == describe(first, locate(first, "contract")[1])

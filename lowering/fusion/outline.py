@@ -1,0 +1,187 @@
+"""The fusion pass: moves each group into a function of its own and leaves a host function that calls them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from mlir import ir
+from mlir.dialects import func, tensor
+
+from ferrule.dialect.definition import AFFINE_MAP, STRING, walk
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.expr import Expr, linearize
+from ferrule.dialect.types import dtype_name
+from ferrule.lowering import functions
+from ferrule.lowering.affine import materialize, to_affine_map
+from ferrule.lowering.dataflow import CONDITIONS, Dataflow
+from ferrule.lowering.domain import BATCH, COLUMN, ROW
+from ferrule.lowering.functions import DIMS, HOST, KERNEL, POSITION, REQUIRES, SHAPE, SIZE_NAME, Shape
+from ferrule.lowering.fusion.cuts import stored_values
+from ferrule.lowering.fusion.groups import Group, Grouping
+from ferrule.lowering.nodes import Generic, Node, Reshape, element_of
+from ferrule.lowering.passes import register, run_upstream
+
+
+def unfused_entries(module: ir.Module) -> list[ir.Operation]:
+    return [entry for entry in functions.entries(module) if HOST not in entry.attributes]
+
+
+@register("ferrule-generalize")
+def generalize(module: ir.Module) -> None:
+    """Rewrite named linalg ops, and arithmetic on whole tensors, as `linalg.generic`."""
+    for entry in unfused_entries(module):
+        run_upstream(entry, "convert-elementwise-to-linalg")
+        run_upstream(entry, "linalg-generalize-named-ops")
+
+
+@register("ferrule-fuse")
+def fuse(module: ir.Module) -> None:
+    """Outline fusion groups as dispatches, sharing equal ones, and reduce each entry to calls of them."""
+    outlined: dict[str, str] = {}
+    for entry in unfused_entries(module):
+        _copy_repeated_results(entry)
+        with entry.location:
+            _Outliner(module, Grouping(Dataflow(entry)), outlined).rewrite_entry()
+
+
+def _copy_repeated_results(entry: ir.Operation) -> None:
+    """Give each result an op of its own, so that each is written to a buffer of its own."""
+    flow = Dataflow(entry)
+    last = flow.block.operations[len(flow.block.operations) - 1]
+    for position, value in enumerate(flow.returned):
+        if not isinstance(value.type, ir.RankedTensorType) or value not in flow.shapes:
+            raise Diagnostic.at(entry, f"result {position} must be a ranked tensor of numbers", TypeError)
+        if value not in flow.producers or value in flow.returned[:position]:
+            with ir.InsertionPoint(last), last.location:
+                last.operands[position] = tensor.cast(value.type, value)
+
+
+def empty_like(value: ir.Value, shape: Shape, sizes: dict[str, ir.Value]) -> ir.Value:
+    dynamic = [materialize(size, sizes) for axis, size in enumerate(shape) if value.type.is_dynamic_dim(axis)]
+    return ir.Operation.create("tensor.empty", [value.type], dynamic).result
+
+
+class _Outliner:
+    def __init__(self, module: ir.Module, grouping: Grouping, outlined: dict[str, str]) -> None:
+        self.module, self.grouping, self.flow, self.outlined = module, grouping, grouping.flow, outlined
+        self.stored = stored_values(grouping)
+        self.order = {node: position for position, node in enumerate(self.flow.nodes)}
+        arguments = list(self.flow.block.arguments)
+        self.axes_by_name = {
+            str(size): (argument, axis)
+            for argument in reversed(arguments)
+            for axis, size in enumerate(self.flow.shapes[argument])
+            if size.names == {str(size)}
+        }
+        self.names = sorted({name for a in arguments for size in self.flow.shapes[a] for name in size.names})
+        for name in set(self.names) - self.axes_by_name.keys():
+            raise Diagnostic.at(self.flow.function, f"has no argument with an axis of exactly the size '{name}'")
+
+    def rewrite_entry(self) -> None:
+        flow, entry = self.flow, self.flow.function
+        *old_ops, last = [op.operation for op in flow.block]
+        replaced: dict[ir.Value, ir.Value] = {}
+        with ir.InsertionPoint(last):
+            axes = [self.axes_by_name[name] for name in self.names]
+            sizes = [tensor.dim(argument, materialize(Expr.of(axis), {})) for argument, axis in axes]
+            for group in self.grouping.groups:
+                if results := [value for value in group.placed if value in self.stored]:
+                    inputs, nodes = self._contents(group, results)
+                    callee = self._outline(group, inputs, nodes, results)
+                    operands = [replaced.get(value, value) for value in inputs] + sizes
+                    places = [node.op.location for node in nodes if node.is_anchor or node.cost] or [
+                        nodes[-1].op.location
+                    ]
+                    call = func.CallOp([v.type for v in results], callee, operands, loc=ir.Location.fused(places))
+                    replaced.update(zip(results, call.results, strict=True))
+        for position, value in enumerate(flow.returned):
+            last.operands[position] = replaced[value]
+        for key, values in (("arg_attrs", list(flow.block.arguments)), ("res_attrs", flow.returned)):
+            slots = zip(functions.slot_attributes(entry, key == "res_attrs"), values, strict=True)
+            entry.attributes[key] = functions.encode_slots([slot | self._dims(value) for slot, value in slots])
+        entry.attributes[HOST] = ir.UnitAttr.get()
+        entry.attributes[REQUIRES] = CONDITIONS.encode(flow.conditions)
+        for op in reversed(old_ops):
+            if not any(True for result in op.results for _ in result.uses):
+                op.erase()
+
+    def _dims(self, value: ir.Value) -> dict[str, ir.Attribute]:
+        try:
+            dtype_name(element_of(value))
+        except ValueError as error:
+            raise Diagnostic(str(error), value.location, TypeError) from None
+        return {DIMS: SHAPE.encode(self.flow.shapes[value])}
+
+    def _contents(self, group: Group, results: list[ir.Value]) -> tuple[list[ir.Value], list[Node]]:
+        """The tensors that the group reads from memory, and the nodes that it runs."""
+
+        def is_input(value: ir.Value) -> bool:
+            if value in self.stored:
+                return self.grouping.homes[value].order < group.order
+            return value not in self.flow.producers
+
+        values = [value for value in self.grouping.upstream(results, is_input) if value not in self.flow.sizes]
+        nodes = {self.flow.producers[value] for value in values if not is_input(value)}
+        return list(filter(is_input, values)), sorted(nodes, key=self.order.__getitem__)
+
+    def _outline(self, group: Group, inputs: list[ir.Value], nodes: list[Node], results: list[ir.Value]) -> str:
+        """Build the group's function, and give its name or that of an equal one."""
+        positions = [linearize(group.placed[value], self.flow.shapes[value]) for value in results]
+        maps = [AFFINE_MAP.encode(to_affine_map([x], [BATCH, ROW, COLUMN], self.names)) for x in positions]
+        attributes = {
+            KERNEL: STRING.encode(group.domain.kind),
+            "arg_attrs": functions.encode_slots(
+                [*map(self._dims, inputs), *({SIZE_NAME: STRING.encode(name)} for name in self.names)]
+            ),
+            "res_attrs": functions.encode_slots(
+                [self._dims(value) | {POSITION: at} for value, at in zip(results, maps, strict=True)]
+            ),
+        }
+        types = [value.type for value in inputs] + [ir.IndexType.get()] * len(self.names)
+        with ir.InsertionPoint(self.flow.function), (group.anchors or nodes)[-1].op.location:
+            function = functions.create_function("unnamed", types, [value.type for value in results], attributes)
+            block = function.regions[0].blocks.append(*types)
+            with ir.InsertionPoint(block):
+                copies = dict(zip(inputs, block.arguments, strict=False))
+                sizes = dict(zip(self.names, list(block.arguments)[len(inputs) :], strict=True))
+                for node in nodes:
+                    self._clone(node, copies, sizes)
+                func.return_([copies[value] for value in results])
+        text = function.get_asm(use_local_scope=True, print_generic_op_form=True)
+        if text in self.outlined:
+            function.erase()
+        else:
+            taken = ir.SymbolTable(self.module.operation)
+            name = f"{group.domain.kind}_{len(self.outlined)}"
+            while name in taken:
+                name += "_"
+            self.outlined[text] = name
+            function.attributes["sym_name"] = STRING.encode(name)
+        return self.outlined[text]
+
+    def _clone(self, node: Node, copies: dict[ir.Value, ir.Value], sizes: dict[str, ir.Value]) -> None:
+        def local(values: Sequence[Expr]) -> list[ir.Value]:
+            return [materialize(size, sizes) for size in values]
+
+        flow, operands = self.flow, list(node.op.operands)
+        with node.op.location:
+            for value in [*operands, *node.inputs]:
+                if value in flow.sizes and value not in copies:
+                    (copies[value],) = local([flow.sizes[value]])
+            own: dict[int, ir.Value] = {}
+            if isinstance(node, Generic):
+                for i in set(range(len(operands))) - set(node.read_operands):
+                    own[i] = empty_like(operands[i], flow.shapes[node.results[i - node.operand_count]], sizes)
+            elif isinstance(node, Reshape) and node.op.name == "tensor.reshape":
+                own[1] = tensor.from_elements(
+                    ir.RankedTensorType.get([len(node.space)], ir.IndexType.get()), local(node.space)
+                )
+        clone = node.op.clone(ir.InsertionPoint.current).operation
+        for i, value in enumerate(operands):
+            clone.operands[i] = own[i] if i in own else copies[value]
+        for inner in walk(clone):
+            for i, value in enumerate(inner.operands):
+                if value in copies:
+                    inner.operands[i] = copies[value]
+        for result, copy in zip(node.results, clone.results, strict=True):
+            copies.setdefault(result, copy)

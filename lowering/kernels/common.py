@@ -1,0 +1,66 @@
+"""What every kernel algorithm works with."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.domain import BATCH, COLUMN, ROW
+from ferrule.lowering.nodes import Generic
+from ferrule.lowering.schedule import Schedule
+from ferrule.lowering.tile.builder import Axis, Frame
+from ferrule.lowering.tile.evaluator import Evaluator
+from ferrule.lowering.values import Term
+
+
+class Kernel:
+    """A kernel algorithm: `tile_counts` is its grid of tiles, and `build` writes the program."""
+
+    def __init__(self, values: Evaluator, schedule: Schedule) -> None:
+        self.values, self.schedule = values, schedule
+        self.builder, self.dispatch, self.domain = values.builder, values.dispatch, values.dispatch.domain
+        self.every_result = range(len(self.dispatch.results))
+        self.row_tiles = self.domain.rows.ceil_div(schedule.rows)
+        self.column_tiles = self.domain.columns.ceil_div(schedule.columns)
+
+    @property
+    def tile_counts(self) -> Sequence[Expr]:
+        return self.domain.batch, self.row_tiles, self.column_tiles
+
+    def build(self) -> None:
+        raise NotImplementedError
+
+    def row_axis(self, tile: Expr) -> Axis:
+        return Axis(ROW, tile * self.schedule.rows, self.schedule.rows, self.domain.rows)
+
+    def column_axis(self, tile: Expr) -> Axis:
+        return Axis(COLUMN, tile * self.schedule.columns, self.schedule.columns, self.domain.columns)
+
+    def frame(self, batch: Expr, row_tile: Expr, column_tile: Expr) -> Frame:
+        return Frame(self.row_axis(row_tile), self.column_axis(column_tile), {BATCH: batch})
+
+    def starting_values(self, frame: Frame, node: Generic) -> list[Term]:
+        point = self.dispatch.anchors[node]
+        return [self.values.operand(frame, node, node.operand_count + i, point) for i in range(len(node.results))]
+
+    def reduce_in_order(self, frame: Frame, node: Generic, variable: str, extent: Expr) -> list[Term]:
+        """Run a reduction's body one step after another, which is right for any body at all."""
+
+        def fresh(fixed: dict[str, Expr]) -> Frame:
+            return Frame(frame.rows, frame.columns, {**frame.fixed, **fixed})
+
+        def step(position: Expr, *accumulators: Term) -> list[Term]:
+            given = dict(zip(list(node.body.arguments)[node.operand_count :], accumulators, strict=True))
+            inner, point = fresh({variable: position}), self.dispatch.anchors[node]
+            return [self.values.body_value(inner, node, point, value, given) for value in node.yielded]
+
+        starts = [start.broadcast(frame.shape) for start in self.starting_values(fresh({}), node)]
+        return self.builder.loop(extent, starts, step)
+
+
+class MapKernel(Kernel):
+    """Elementwise work, views and lookups, over the results' elements in row-major order."""
+
+    def build(self) -> None:
+        with self.builder.each_tile(self.tile_counts) as tile:
+            self.values.store_results(self.frame(*tile), self.every_result)

@@ -1,0 +1,206 @@
+"""Tensor ops seen as functions of an index, so that fusing them is composing functions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mlir import ir
+
+from ferrule.dialect.expr import ZERO, Expr, delinearize, linearize
+from ferrule.lowering.functions import Shape
+
+Index = tuple[Expr, ...]
+Read = tuple[ir.Value, Index | None]  # No index: the data decides which element is read.
+
+TRANSCENDENTAL_COST = 10
+# Commutative and associative (for floats, up to rounding), so a reduction by one of them may run in parallel.
+COMBINERS = (
+    *("addf", "mulf", "maximumf", "minimumf", "maxnumf", "minnumf"),
+    *("addi", "muli", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui"),
+)
+
+
+def element_of(value: ir.Value) -> ir.Type:
+    return value.type.element_type if isinstance(value.type, ir.ShapedType) else value.type
+
+
+class Node:
+    """An op that computes each element of its results at one point of its `space`."""
+
+    is_anchor = False  # It combines many points into one element, so a kernel is built around it.
+    is_view = False  # It only moves or widens elements, so repeating it in each consumer is free.
+    cost = 0
+
+    def __init__(self, op: ir.Operation, space: Shape, inputs: Sequence[ir.Value] = ()) -> None:
+        self.op, self.space, self.inputs = op, space, list(inputs)
+        self.results: list[ir.Value] = list(op.results)
+
+    def reads(self, point: Index) -> list[Read]:
+        return [(value, None) for value in self.inputs]
+
+    def result_index(self, result: int, point: Index) -> Index:
+        return point
+
+    def point_of(self, result: int, index: Index) -> Index:
+        return index
+
+    def points_reading(self, operand: int, index: Index) -> list[Expr | None] | None:
+        """Which points read that element of `inputs[operand]`, with None for a loop that does not matter.
+
+        None altogether unless every element of the operand is read, at a point that is as easy to name.
+        """
+        return None
+
+
+class Constant(Node):
+    """A scalar, or a tensor with one value throughout. With no `value`, its contents are unspecified."""
+
+    is_view = True
+
+    def __init__(self, op: ir.Operation, space: Shape, value: ir.Attribute | None) -> None:
+        super().__init__(op, space)
+        self.value = value
+
+
+class Scalar(Node):
+    """Scalar arithmetic or `tensor.extract` outside any linalg body."""
+
+    is_view = True
+
+    def reads(self, point: Index) -> list[Read]:
+        return [(value, None if isinstance(value.type, ir.ShapedType) else ()) for value in self.inputs]
+
+
+class Reshape(Node):
+    is_view = True
+
+    def __init__(self, op: ir.Operation, space: Shape, source_shape: Shape) -> None:
+        super().__init__(op, space, [op.operands[0]])
+        self.source_shape = source_shape
+
+    def reads(self, point: Index) -> list[Read]:
+        return [(self.inputs[0], delinearize(linearize(point, self.space), self.source_shape))]
+
+    def points_reading(self, operand: int, index: Index) -> list[Expr | None]:
+        return list(delinearize(linearize(index, self.source_shape), self.space))
+
+
+class Slice(Node):
+    is_view = True
+
+    def __init__(self, op: ir.Operation, space: Shape, starts: Shape, sizes: Shape, steps: Shape) -> None:
+        super().__init__(op, space, [op.operands[0]])
+        self.starts, self.sizes, self.steps = starts, sizes, steps
+
+    def reads(self, point: Index) -> list[Read]:
+        if len(point) != len(self.sizes):  # The result leaves out some unit axes.
+            moving = iter([x for x, size in zip(point, self.space, strict=True) if size != 1])
+            point = tuple(ZERO if size == 1 else next(moving) for size in self.sizes)
+        axes = zip(self.starts, self.steps, point, strict=True)
+        return [(self.inputs[0], tuple(start + step * x for start, step, x in axes))]
+
+
+@dataclass(frozen=True)
+class Combination:
+    """A reduction step of the form `accumulator = kind(accumulator, term)`."""
+
+    kind: str
+    term: ir.Value
+
+
+class Generic(Node):
+    """A `linalg.generic`. `maps` holds each operand's index over the variables `loop_names`."""
+
+    def __init__(self, op: ir.Operation, space: Shape, maps: list[Index], captured: list[Read]) -> None:
+        self.body: ir.Block = op.regions[0].blocks[0]
+        self.maps, self.captured = maps, captured
+        self.operand_count = len(maps) - len(op.results)
+        loops = self.loop_names(len(space))
+        # For each operand, the loop that each axis follows, or None where it is anything else.
+        self.axes = [[loops.index(str(x)) if str(x) in loops else None for x in index] for index in maps]
+        self.kept = [loop for loop in self.axes[-1] if loop is not None]
+        self.reduced = [loop for loop in range(len(space)) if loop not in self.kept]
+        self.is_anchor = bool(self.reduced)
+        self.read_operands = [
+            i
+            for i, argument in enumerate(self.body.arguments)
+            if i < self.operand_count or self.is_anchor or any(True for _ in argument.uses)
+        ]
+        super().__init__(op, space, [op.operands[i] for i in self.read_operands] + [value for value, _ in captured])
+        *self.steps, last = [step.operation for step in self.body]
+        self.yielded: list[ir.Value] = list(last.operands)
+        names = [step.name for step in self.steps if step.name != "arith.constant"]
+        self.cost = sum(TRANSCENDENTAL_COST if name.startswith("math.") else 1 for name in names)
+        self.is_view = not self.is_anchor and set(names) <= {"arith.extf", "linalg.index", "arith.index_cast"}
+
+    @staticmethod
+    def loop_names(count: int) -> list[str]:
+        return [f"#loop{i}" for i in range(count)]
+
+    def operand_index(self, operand: int, point: Index) -> Index:
+        values = dict(zip(self.loop_names(len(point)), point, strict=True))
+        axes = zip(self.maps[operand], self.axes[operand], strict=True)
+        return tuple(expr.substitute(values) if loop is None else point[loop] for expr, loop in axes)
+
+    def reads(self, point: Index) -> list[Read]:
+        return [(self.op.operands[i], self.operand_index(i, point)) for i in self.read_operands] + self.captured
+
+    def result_index(self, result: int, point: Index) -> Index:
+        return self.operand_index(self.operand_count + result, point)
+
+    def point_of(self, result: int, index: Index) -> Index:
+        given = dict(zip(self.axes[self.operand_count + result], index, strict=True))
+        return tuple(given.get(loop, ZERO) for loop in range(len(self.space)))
+
+    def points_reading(self, operand: int, index: Index) -> list[Expr | None] | None:
+        if operand >= len(self.read_operands):
+            return None
+        operand = self.read_operands[operand]
+        point: list[Expr | None] = [ZERO if size == 1 else None for size in self.space]
+        for loop, coordinate in zip(self.axes[operand], index, strict=True):
+            if coordinate != 0 and (loop is None or point[loop] is not None):
+                return None
+            if loop is not None:
+                point[loop] = coordinate
+        return point
+
+    @cached_property
+    def combinations(self) -> list[Combination] | None:
+        """How each accumulator is updated, or None if the body has to run in order."""
+        found = []
+        for accumulator, updated in zip(list(self.body.arguments)[self.operand_count :], self.yielded, strict=True):
+            users = [use.owner.operation for use in accumulator.uses]
+            if len(users) != 1 or list(users[0].results) != [updated] or sum(1 for _ in updated.uses) != 1:
+                return None
+            kind = users[0].name.removeprefix("arith.")
+            if kind not in COMBINERS:
+                return None
+            found.append(Combination(kind, next(value for value in users[0].operands if value != accumulator)))
+        return found
+
+    @cached_property
+    def is_product(self) -> bool:
+        """Whether the body adds the product of its first two floating-point inputs, each perhaps widened."""
+        if self.combinations is None or [combination.kind for combination in self.combinations] != ["addf"]:
+            return False
+        term = self.combinations[0].term
+        if not isinstance(term, ir.OpResult) or term.owner.name != "arith.mulf" or self.operand_count < 2:
+            return False
+        factors = [
+            x.owner.operands[0] if isinstance(x, ir.OpResult) and x.owner.name == "arith.extf" else x
+            for x in term.owner.operands
+        ]
+        return set(factors) == set(list(self.body.arguments)[:2])
+
+
+class Attend(Node):
+    """A `ferrule.attention`, whose space is its result's shape."""
+
+    is_anchor = True
+
+    def __init__(self, op: ir.Operation, shapes: Sequence[Shape]) -> None:
+        query, key, value = shapes[:3]
+        super().__init__(op, (*query[:3], value[3]), op.operands)
+        self.key_heads, self.keys, self.head_width = key[1:]

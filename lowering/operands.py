@@ -1,0 +1,78 @@
+"""Prepares the operands of tensor-core products, where doing so once beats doing it for every tile."""
+
+from __future__ import annotations
+
+from mlir import ir
+from mlir.dialects import linalg, tensor
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.affine import materialize
+from ferrule.lowering.dataflow import Dataflow
+from ferrule.lowering.domain import locate, natural_kind, product_loops
+from ferrule.lowering.fusion.groups import FROM_MEMORY
+from ferrule.lowering.fusion.outline import unfused_entries
+from ferrule.lowering.nodes import Generic, element_of
+from ferrule.lowering.passes import register
+from ferrule.lowering.splitting import HAS_TERMS, split_terms, tensor_core_route
+from ferrule.lowering.target import Target
+from ferrule.lowering.values import Term
+
+# From these sizes on, tiles reread an operand often enough to pay for a launch that prepares it.
+LARGE_PRODUCT, MANY_ROWS = 1 << 28, 1024
+
+
+@register("ferrule-prepare-operands", needs_target=True)
+def prepare_operands(module: ir.Module, target: Target) -> None:
+    """Keep computed operands of large products in memory, and split f32 weights into bf16 terms ahead of time."""
+    if not target.has_tensor_cores:
+        return
+    for entry in unfused_entries(module):
+        flow = Dataflow(entry)
+        replaced = []
+        for node in flow.nodes:
+            if not node.is_anchor or (kind := natural_kind(node)) == "reduce" or HAS_TERMS in node.op.attributes:
+                continue
+            domain, _ = locate(node, kind)
+            is_large = _reaches(domain.points * domain.depth, LARGE_PRODUCT)
+            if is_large:
+                node.op.attributes[FROM_MEMORY] = ir.UnitAttr.get()
+            if isinstance(node, Generic) and node.operand_count == 2:
+                route = tensor_core_route(list(map(element_of, node.inputs[:2])), element_of(node.results[0]))
+                is_weight = node.inputs[product_loops(node).right] in flow.fixed
+                if route == "split" and (is_weight or (is_large and _reaches(domain.rows, MANY_ROWS))):
+                    replaced.append(node)
+        for node in replaced:
+            with ir.InsertionPoint(node.op), node.op.location:
+                _add_terms(node)
+
+
+def _reaches(size: Expr, threshold: int) -> bool:
+    return not size.is_constant or size.constant >= threshold
+
+
+def _add_terms(node: Generic) -> None:
+    right, op = product_loops(node).right, node.op
+    source = op.operands[right]
+    rank, bf16 = source.type.rank, ir.BF16Type.get()
+    sizes = [
+        tensor.dim(source, materialize(Expr.of(axis), {})) if source.type.is_dynamic_dim(axis) else size
+        for axis, size in enumerate(source.type.shape)
+    ]
+    empty = tensor.empty(sizes, bf16)
+    maps = [ir.AffineMap.get_identity(rank)] * 4
+    split = linalg.GenericOp([empty.type] * 3, [source], [empty] * 3, maps, ["parallel"] * rank)
+    with ir.InsertionPoint(body := split.regions[0].blocks.append(element_of(source), *[bf16] * 3)):
+        linalg.YieldOp([term.value for term in split_terms(Term(body.arguments[0]))])
+
+    *inputs, start = op.operands
+    *input_maps, result_map = op.attributes["indexing_maps"]
+    maps = ir.ArrayAttr.get([*input_maps, *[input_maps[right]] * 3, result_map])
+    product = linalg.GenericOp([start.type], [*inputs, *split.results], [start], maps, op.attributes["iterator_types"])
+    product.attributes[HAS_TERMS] = product.attributes[FROM_MEMORY] = ir.UnitAttr.get()
+    node.body.append_to(product.regions[0])
+    accumulator = node.body.arguments[2]
+    added = [node.body.add_argument(element, op.location) for element in (*[bf16] * 3, accumulator.type)]
+    accumulator.replace_all_uses_with(added[-1])
+    node.body.erase_argument(2)
+    op.result.replace_all_uses_with(product.result)
+    op.erase()

@@ -1,0 +1,41 @@
+"""How a dispatch is cut into tiles and spread over threads."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, fields
+
+from mlir import ir
+
+from ferrule.dialect.definition import BOOL, INT, read_attribute
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.lowering.functions import record
+
+SCHEDULE = "ferrule.schedule"
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    columns: int
+    threads: int  # Those that hold tiles; a target may add others that feed them.
+    column_threads: int = 1  # How many of them share a row.
+    row_run: int = 1  # How many adjacent rows, and columns, a thread holds.
+    column_run: int = 1
+    rows_first: bool = False  # Adjacent threads hold adjacent rows, for data that lies that way.
+    depth: int = 1  # The step of a product's sum, or the keys in a block of attention.
+    features: int = 1  # The step along attention's head width.
+    stages: int = 1  # How far loads may run ahead of products.
+    band: int = 1  # How many rows of tiles are visited together, so that they share operands in the cache.
+    tensor_cores: bool = False  # If so, the instruction decides which thread holds what.
+
+
+CODEC = record(Schedule, **{field.name: BOOL if field.type == "bool" else INT for field in fields(Schedule)})
+
+
+def read_schedule(dispatch: ir.Operation) -> Schedule:
+    schedule: Schedule = read_attribute(dispatch, SCHEDULE, CODEC)
+    if any(getattr(schedule, field.name) < 1 for field in fields(Schedule) if field.type == "int"):
+        raise Diagnostic.at(dispatch, "needs a schedule whose sizes are positive")
+    if schedule.threads.bit_count() != 1 or schedule.threads % schedule.column_threads:
+        raise Diagnostic.at(dispatch, "needs a schedule whose thread counts are powers of two")
+    return schedule

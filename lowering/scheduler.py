@@ -1,0 +1,178 @@
+"""Chooses each dispatch's schedule from a cost model, without running anything."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from mlir import ir
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering import functions
+from ferrule.lowering.dispatch import Dispatch
+from ferrule.lowering.domain import COLUMN, ROW
+from ferrule.lowering.nodes import Attend, Generic, element_of
+from ferrule.lowering.passes import register
+from ferrule.lowering.schedule import CODEC, SCHEDULE, Schedule
+from ferrule.lowering.splitting import tensor_core_route
+from ferrule.lowering.target import Target
+from ferrule.lowering.values import byte_width
+
+TYPICAL_SIZE = 64  # What a named dimension is assumed to be.
+VECTOR_BYTES = 16
+MAX_STAGES = 6
+# Measured on an H100, per multiprocessor and cycle.
+MULTIPLY_ADDS_PER_CYCLE, CACHE_BYTES_PER_CYCLE, SHARED_BYTES_PER_CYCLE = 2048, 40, 128
+STORE_STAGING_BYTES = 33 * 1024
+
+
+@register("ferrule-schedule", needs_target=True)
+def schedule_dispatches(module: ir.Module, target: Target) -> None:
+    """Record on each dispatch its tile sizes, threads and pipeline depth, unless it has them already."""
+    choosers = {"map": _map, "reduce": _reduce, "contract": _contract, "attention": _attention}
+    for function in functions.dispatches(module).values():
+        if SCHEDULE not in function.attributes:
+            dispatch = Dispatch(function)
+            function.attributes[SCHEDULE] = CODEC.encode(choosers[dispatch.domain.kind](dispatch, target))
+
+
+def _typical(size: Expr) -> int:
+    return max(size.substitute(dict.fromkeys(size.names, TYPICAL_SIZE)).constant, 1)
+
+
+def _round_up(size: int, step: int) -> int:
+    return math.ceil(size / step) * step
+
+
+def _power_of_two(at_least: float, low: int, high: int) -> int:
+    return min(max(1 << (math.ceil(at_least) - 1).bit_length(), low), high)
+
+
+def _run(dispatch: Dispatch, extent: Expr) -> int:
+    """As many adjacent elements as make one wide access of the narrowest large tensor."""
+    flow = dispatch.flow
+    large = [v for v in (*dispatch.inputs, *dispatch.results) if flow.elements(v) == dispatch.domain.points]
+    narrowest = min((byte_width(element_of(value)) for value in large), default=4)
+    return math.gcd(VECTOR_BYTES // max(narrowest, 2), extent.common_factor)
+
+
+def _map(dispatch: Dispatch, target: Target) -> Schedule:
+    threads, run = min(256, target.max_threads), _run(dispatch, dispatch.domain.columns)
+    is_large = _typical(dispatch.domain.columns) >= target.processors * threads * 64
+    return Schedule(1, threads * max(run, 4) * (1 + is_large), threads, threads, column_run=run)
+
+
+def _reduce(dispatch: Dispatch, target: Target) -> Schedule:
+    domain = dispatch.domain
+    rows, columns, threads = _typical(domain.rows), _typical(domain.columns), min(128, target.max_threads)
+    if any(isinstance(node, Generic) and node.combinations is None for node in dispatch.anchors):
+        return Schedule(threads, 1, threads)
+
+    def is_adjacent(position: Expr, name: str) -> bool:
+        origin = {other: 0 for other in (ROW, COLUMN)}
+        return position.substitute(origin | {name: 1}) - position.substitute(origin) == 1
+
+    spanning = [position for _, position in dispatch.accesses() if {ROW, COLUMN} <= position.names]
+    if sum(is_adjacent(position, ROW) - is_adjacent(position, COLUMN) for position in spanning) > 0:
+        threads, run = min(256, target.max_threads), _run(dispatch, domain.rows)
+        row_threads = _power_of_two(rows / run / target.processors, min(4, threads), min(32, threads))
+        column_threads = threads // row_threads
+        return Schedule(row_threads * run, column_threads * 4, threads, column_threads, row_run=run, rows_first=True)
+
+    run = _run(dispatch, domain.columns)
+    per_thread = target.registers_per_thread // (1 if rows >= 8 * target.processors else 4)
+    column_threads = _power_of_two(columns / max(per_thread, run), 1, target.max_threads)
+    column_threads = max(column_threads, _power_of_two(columns / run, 1, min(32, target.max_threads)))
+    held = _round_up(columns, column_threads * run)
+    if not domain.columns.is_constant or held > column_threads * target.registers_per_thread:
+        column_threads = max(column_threads, threads) if not domain.columns.is_constant else column_threads
+        held = column_threads * min(16 if domain.columns.is_constant else 8, target.registers_per_thread)
+    threads = max(threads, column_threads)
+    return Schedule(threads // column_threads, held, threads, column_threads, column_run=run)
+
+
+def _contract(dispatch: Dispatch, target: Target) -> Schedule:
+    domain, first = dispatch.domain, next(iter(dispatch.anchors))
+    batch, rows, columns = map(_typical, (domain.batch, domain.rows, domain.columns))
+    products = len(dispatch.anchors)
+    route = tensor_core_route(list(map(element_of, first.inputs[:2])), element_of(first.results[0]))
+    if target.has_tensor_cores and route:
+        candidates = [
+            _tensor_core_product(dispatch, target, route, tile_rows, tile_columns)
+            for tile_rows in (128, 64)
+            for tile_columns in (256, 192, 128, 96, 64, 32, 16)
+            if tile_columns * products <= (256 if route == "direct" else 128)
+        ]
+        schedule = min(candidates, key=lambda candidate: candidate[0])[1]
+    elif target.max_threads == 1:
+        schedule = Schedule(4, 16, 1, row_run=4, column_run=16, depth=32)
+    else:
+        width = byte_width(element_of(first.results[0]))
+        sides = (128, 64, 32) if products == 1 and width <= 4 else (64, 32)
+        side = next((s for s in sides if batch * (rows // s) * (columns // s) >= target.processors), 32)
+        depth = 16
+        while (side + 4) * depth * max(width, 4) * (1 + products) > target.shared_bytes:
+            depth //= 2
+        run = min(side // 16, 4)
+        schedule = Schedule(side, side, 256, 16, row_run=run, column_run=run, depth=depth)
+    row_tiles = domain.rows.ceil_div(schedule.rows)
+    if row_tiles.is_constant and columns > 12 * schedule.columns:
+        band = max(count for count in range(1, 17) if row_tiles.is_multiple_of(count))
+        schedule = replace(schedule, band=band)
+    return schedule
+
+
+def _tensor_core_product(
+    dispatch: Dispatch, target: Target, route: str, rows: int, columns: int
+) -> tuple[float, Schedule]:
+    """The cycles that the product would take with this tile, and its schedule."""
+    domain, products, is_split = dispatch.domain, len(dispatch.anchors), route == "split"
+    wide = columns * products
+    depth = _power_of_two(_typical(domain.depth), 16, 32 if is_split and wide > 64 else 64)
+    stage_bytes = depth * (4 * rows + 6 * wide if is_split else 2 * (rows + wide))
+    multiply = rows * wide * depth * (6 if is_split else 1) / MULTIPLY_ADDS_PER_CYCLE
+    if is_split:  # Splitting and summing hide under the other warpgroup's products, if there is one.
+        around = 200 + 8 * depth + 2 * wide
+        step = max(multiply * 64 / rows + around, multiply)
+    else:
+        step = max(multiply, rows // 64 * products * (64 + columns) * depth * 2 / SHARED_BYTES_PER_CYCLE, 150)
+    steps = math.ceil(_typical(domain.depth) / depth)
+    tile_cycles = steps * max(step, stage_bytes / CACHE_BYTES_PER_CYCLE) + 500 + rows * wide / 16
+    tiles = (
+        _typical(domain.batch) * math.ceil(_typical(domain.rows) / rows) * math.ceil(_typical(domain.columns) / columns)
+    )
+    waves = math.ceil(tiles / target.processors)
+    room = target.shared_bytes - (1024 if is_split else STORE_STAGING_BYTES)
+    stages = max(min(room // stage_bytes, MAX_STAGES, steps * waves), 2)
+    return waves * tile_cycles, Schedule(rows, columns, rows * 2, depth=depth, stages=stages, tensor_cores=True)
+
+
+def _attention(dispatch: Dispatch, target: Target) -> Schedule:
+    domain, node = dispatch.domain, next(iter(dispatch.anchors))
+    assert isinstance(node, Attend)
+    width, value_width, keys = map(_typical, (node.head_width, domain.columns, domain.depth))
+    element = element_of(node.results[0])
+    route = tensor_core_route(list(map(element_of, node.inputs[:3])), element)
+    if target.max_threads == 1:
+        return Schedule(4, min(value_width, 16), 1, row_run=4, depth=8, features=min(width, 64))
+    if not (target.has_tensor_cores and route):
+        shrink = max(byte_width(element) // 4, 1)
+        columns, features = min(_round_up(value_width, 16), 64 // shrink), min(_round_up(width, 4), 32 // shrink)
+        return Schedule(32 // shrink, columns, 64, 4, row_run=2 // shrink, column_run=4, depth=16, features=features)
+
+    def padded(size: int) -> int:
+        return _power_of_two(size, 16, 64) if size <= 64 else _round_up(size, 64)
+
+    fills_device = _typical(domain.batch) * math.ceil(_typical(domain.rows) / 128) >= target.processors * 3 // 4
+    rows = 128 if fills_device and _typical(domain.rows) > 64 or not domain.rows.is_constant else 64
+    features, columns = padded(width), padded(value_width)
+    if route == "split":
+        features, columns, block = min(features, 64), min(columns, 64), 64
+        query_bytes, block_bytes = rows * features * 4, block * (features + columns) * 6
+        if width > features:
+            query_bytes, block_bytes = 0, block_bytes + query_bytes
+    else:
+        block = 128 if max(features, columns) <= 128 and (keys > 64 or not domain.depth.is_constant) else 64
+        query_bytes, block_bytes = rows * features * 2, block * (features + columns) * 2
+    stages = max(min((target.shared_bytes - STORE_STAGING_BYTES - query_bytes) // block_bytes, 4), 2)
+    return Schedule(rows, columns, rows * 2, depth=block, features=features, stages=stages, tensor_cores=True)

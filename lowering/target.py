@@ -1,0 +1,22 @@
+"""What the passes know of a device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mlir import ir
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    processors: int  # How many workgroups it takes to occupy the device.
+    max_threads: int
+    max_workgroups: int
+    shared_bytes: int
+    registers_per_thread: int  # How many elements of a row one thread should hold at the most.
+    # Products of 16-bit floats run on tensor cores, fed by a pipeline; groups of 128 threads take 64 rows each.
+    has_tensor_cores: bool
+    # Builds, at the insertion point, the `gpu.module` for a tile program, given that and its dispatch.
+    emit_kernel: Callable[[ir.Operation, ir.Operation, Target], None]

@@ -1,0 +1,1 @@
+"""Lowers tile programs to what each thread does."""

@@ -1,0 +1,260 @@
+"""Walks a tile program and emits what one thread does. Subclasses supply the staging and the products."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from mlir import ir
+from mlir.dialects import scf
+
+from ferrule.dialect.definition import view, walk
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.affine import apply_affine_map
+from ferrule.lowering.functions import attributes_of
+from ferrule.lowering.nodes import element_of
+from ferrule.lowering.schedule import Schedule
+from ferrule.lowering.threads.exchange import Exchange
+from ferrule.lowering.threads.layout import Layout
+from ferrule.lowering.threads.machine import Machine
+from ferrule.lowering.threads.registers import AXES, GATHERED, Mover, Place, Registers, Window
+from ferrule.lowering.tile import ops
+from ferrule.lowering.values import Term, accumulator_type, integer, is_narrow_float
+
+EARLY_LOAD_LIMIT = 256  # Bytes per thread. A larger tile is loaded as it is used, to spare the registers.
+
+
+def operations(block: ir.Block) -> list[ir.Operation]:
+    return [op.operation for op in block]
+
+
+def shape_of(value: ir.Value) -> tuple[int, ...]:
+    return Term(value).shape or (1, 1)
+
+
+class Emitter(ABC):
+    def __init__(self, program: ir.Operation, names: Sequence[str], schedule: Schedule, machine: Machine) -> None:
+        self.program, self.schedule, self.machine, self.indices = program, schedule, machine, machine.indices
+        self.mover, self.exchange = Mover(machine), Exchange(machine, schedule.threads)
+        self.layout = self.register_layout()
+        self.tiles: dict[ir.Value, Registers] = {}
+        self.constants: dict[ir.Value, Expr] = {}
+        self.body: ir.Block = program.regions[0].blocks[0]
+        arguments = list(self.body.arguments)
+        self.buffers = dict(zip(arguments, machine.buffers, strict=False))
+        for argument, name, size in zip(arguments[len(self.buffers) :], names, machine.sizes, strict=True):
+            self.indices.variable(size, name)
+            self.define_scalar(argument, size)
+
+    @abstractmethod
+    def register_layout(self) -> Layout:
+        """The layout of every tile outside the bodies of `tile.stage`."""
+
+    @abstractmethod
+    def emit_stage(self, op: ops.Stage) -> None: ...
+
+    @abstractmethod
+    def emit_dot(self, op: ops.Dot) -> None: ...
+
+    def emit(self) -> None:
+        self.emit_block(self.body)
+
+    def emit_block(self, block: ir.Block) -> list[ir.Value]:
+        """Emit a block's ops, and give the operands of its terminator."""
+        *body, last = operations(block)
+        for op in body:
+            with op.location:
+                self.emit_op(op)
+        return list(last.operands)
+
+    def emit_op(self, op: ir.Operation) -> None:
+        dialect, _, name = op.name.partition(".")
+        if dialect in ("arith", "math"):
+            self._emit_elementwise(op)
+        elif (emit := getattr(self, f"emit_{name}", None)) and dialect in ("tile", "scf", "gpu", "affine"):
+            emit(view(op) or op)
+        else:
+            raise Diagnostic.at(op, "cannot be compiled in a tile program on this target", NotImplementedError)
+
+    def define(self, value: ir.Value, compute: Callable[[Place], ir.Value]) -> None:
+        shape = shape_of(value)
+        if not (self.layout.rows.fits(shape[0]) and self.layout.columns.fits(shape[1])):
+            raise Diagnostic(f"the schedule's threads do not divide a tile of {shape[0]} by {shape[1]}", value.location)
+        self.tiles[value] = Registers(shape, compute)
+        if self._is_used_in_nested_block(value):  # What is first computed in there is not available after it.
+            self.tiles[value].all(self.layout)
+
+    @staticmethod
+    def _is_used_in_nested_block(value: ir.Value) -> bool:
+        return isinstance(value, ir.OpResult) and any(
+            use.owner.operation.block != value.owner.operation.block for use in value.uses
+        )
+
+    def define_scalar(self, value: ir.Value, scalar: ir.Value) -> None:
+        self.define(value, lambda place: scalar)
+
+    def define_all(self, values: Sequence[ir.Value], flat: Sequence[ir.Value]) -> None:
+        """The inverse of `flatten`."""
+        remaining = iter(flat)
+        for value in values:
+            self.define(value, dict(zip(self.layout.places(shape_of(value)), remaining, strict=False)).__getitem__)
+
+    def flatten(self, values: Sequence[ir.Value]) -> list[ir.Value]:
+        return [register for value in values for register in self.tiles[value].all(self.layout)]
+
+    def scalar(self, value: ir.Value) -> ir.Value:
+        return self.tiles[value].at((0, 0))
+
+    def expression(self, value: ir.Value) -> Expr:
+        return self.constants[value] if value in self.constants else self.indices.variable(self.scalar(value))
+
+    def register_type(self, element: ir.Type) -> ir.Type:
+        return self.indices.type if isinstance(element, ir.IndexType) else accumulator_type(element)
+
+    def window(self, op: ops.Windowed, tile: ir.Value) -> Window:
+        symbols = list(map(self.expression, op.symbols))
+        (position,) = apply_affine_map(op.at, [*map(Expr.variable, AXES), *symbols, Expr.variable(GATHERED)])
+        bounds = apply_affine_map(op.window, symbols)
+        return Window(shape_of(tile), position, bounds[:2], bounds[2:])
+
+    def contiguous_axis(self, stage: ops.Stage) -> int:
+        """The axis along which a stage's source lies in memory."""
+        for op in walk(stage.operation):
+            if op.name == ops.Load.name and shape_of(op.result) == shape_of(stage.yielded[0]):
+                load = ops.Load(op)
+                names = [*AXES, *(f"#symbol{i}" for i in range(len(load.symbols)))]
+                (position,) = apply_affine_map(load.at, list(map(Expr.variable, names)))
+                return Window((), position, (), ()).contiguous_axis()
+        return 1
+
+    @contextmanager
+    def in_layout(self, layout: Layout) -> Iterator[None]:
+        outer, self.layout = self.layout, layout
+        yield
+        self.layout = outer
+
+    @contextmanager
+    def inside(self, block: ir.Block) -> Iterator[None]:
+        with ir.InsertionPoint(block), self.indices.scope():
+            yield
+
+    def _emit_elementwise(self, op: ir.Operation) -> None:
+        if len(op.results) != 1:
+            raise Diagnostic.at(op, "cannot be compiled in a tile program on this target", NotImplementedError)
+        element, name, at, layout = element_of(op.result), op.name, op.location, self.layout
+        result, sources = self.register_type(element), [self.tiles[operand] for operand in op.operands]
+        if name == "arith.constant":
+            value = op.attributes["value"]
+            number = (value.get_splat_value() if isinstance(value, ir.DenseElementsAttr) else value).value
+            if isinstance(op.result.type, ir.IndexType):
+                self.constants[op.result] = Expr.of(number)
+            return self.define_scalar(op.result, self.indices.constant(number, result))
+        if name == "arith.truncf" and is_narrow_float(element):
+            return self.define(op.result, lambda place: self._rounded(sources[0], place, element, layout))
+        if name == "arith.bitcast" and any(is_narrow_float(element_of(v)) for v in (op.result, *op.operands)):
+            raise Diagnostic.at(op, "cannot be compiled for 16-bit floats", NotImplementedError)
+        attributes, known = attributes_of(op), dict[tuple[ir.Value, ...], ir.Value]()
+
+        def compute(place: Place) -> ir.Value:
+            operands = tuple([source.at(place) for source in sources])
+            if operands not in known:
+                if name.startswith("arith.index_cast"):
+                    known[operands] = self._resized(Term(operands[0]), result, name, isinstance(element, ir.IndexType))
+                elif name == "arith.extf" and operands[0].type == result:
+                    known[operands] = operands[0]
+                else:
+                    known[operands] = self.machine.scalar(name, result, operands, attributes, at)
+            return known[operands]
+
+        return self.define(op.result, compute)
+
+    def _rounded(self, source: Registers, place: Place, element: ir.Type, layout: Layout) -> ir.Value:
+        """Neighbours are rounded together: that is one instruction, and how they are stored."""
+        half, run = place[layout.along] % 2, [place]
+        if layout[layout.along].run % 2 or source.shape[layout.along] == 1:
+            half = 0
+        else:
+            run = [(place[0], place[1] - half + k) if layout.along else (place[0] - half + k, place[1]) for k in (0, 1)]
+        values = [Term(source.at(member)).cast(ir.F32Type.get()).value for member in run]
+        return self.mover.unpack(self.mover.pack(values, element), half, element)
+
+    @staticmethod
+    def _resized(value: Term, result: ir.Type, name: str, is_index: bool) -> ir.Value:
+        if result.width > value.element.width and name == "arith.index_cast":
+            return value.convert("arith.extsi", result).value
+        if result.width < value.element.width and is_index:  # An index that does not fit must stay out of range.
+            return (value + (1 << 31) < 1 << 32).select(value.cast(result), (1 << 31) - 1).value
+        return value.cast(result).value
+
+    def emit_block_id(self, op: ir.Operation) -> None:
+        self.define_scalar(op.result, self.machine.workgroup)
+
+    def emit_grid_dim(self, op: ir.Operation) -> None:
+        self.define_scalar(op.result, self.machine.workgroups)
+
+    def emit_apply(self, op: ir.Operation) -> None:
+        (expr,) = apply_affine_map(op.attributes["map"].value, list(map(self.expression, op.operands)))
+        self.define_scalar(op.result, self.indices.emit(expr))
+
+    def emit_for(self, op: ir.Operation) -> None:
+        operands, body = list(op.operands), op.regions[0].blocks[0]
+        loop = scf.ForOp(*map(self.scalar, operands[:3]), self.flatten(operands[3:]))
+        with self.inside(loop.body):
+            self.define_all(list(body.arguments), list(loop.body.arguments))
+            scf.yield_(self.emit_iteration(op))
+        self.define_all(list(op.results), list(loop.results))
+
+    def emit_iteration(self, loop: ir.Operation) -> list[ir.Value]:
+        return self.flatten(self.emit_block(loop.regions[0].blocks[0]))
+
+    def branch(self, condition: ir.Value, results: Sequence[ir.Value], *arms: Callable[[], Any]) -> None:
+        types = [self.register_type(element_of(v)) for v in results for _ in self.layout.places(shape_of(v))]
+        branch = scf.IfOp(condition, types, has_else=True)
+        for block, arm in zip((branch.then_block, branch.else_block), arms, strict=True):
+            with self.inside(block):
+                scf.yield_(self.flatten(arm()))
+        self.define_all(results, list(branch.results))
+
+    def emit_if(self, op: ir.Operation) -> None:
+        then, otherwise = (list(region.blocks) for region in op.regions)
+        arms = (lambda: self.emit_block(then[0])), (lambda: self.emit_block(otherwise[0]) if otherwise else [])
+        self.branch(self.scalar(op.operands[0]), list(op.results), *arms)
+
+    def emit_broadcast(self, op: ops.Broadcast) -> None:
+        self.define(op.result, self.tiles[op.source].at)
+
+    def emit_index(self, op: ops.Position) -> None:
+        window, layout = self.window(op, op.result), self.layout
+        self.define(op.result, lambda place: self.indices.emit(self.mover.position(window, layout, place)))
+
+    def emit_inside(self, op: ops.Inside) -> None:
+        window, layout, true = self.window(op, op.result), self.layout, self.indices.constant(1, integer(1))
+        self.define(op.result, lambda place: self.mover.inside(window, layout, place) or true)
+
+    def emit_load(self, op: ops.Load | ops.Gather, gathered: Registers | None = None) -> None:
+        element, window = element_of(op.result), self.window(op, op.result)
+        tile, fetch_all = self.mover.load(self.buffers[op.buffer], element, window, self.layout, gathered)
+        self.define(op.result, tile.at)
+        if len(self.layout.places(window.shape)) * max(element.width // 8, 2) <= EARLY_LOAD_LIMIT:
+            fetch_all()
+
+    def emit_gather(self, op: ops.Gather) -> None:
+        self.emit_load(op, self.tiles[op.indices])
+
+    def emit_store(self, op: ops.Store) -> None:
+        window = self.window(op, op.tile)
+        self.mover.store(self.tiles[op.tile], self.buffers[op.buffer], element_of(op.tile), window, self.layout)
+
+    def emit_fault_if(self, op: ops.FaultIf) -> None:
+        failures = list(dict.fromkeys(self.flatten([op.condition])))
+        with self.mover.only_if(self.exchange.combine("ori", failures)):
+            self.machine.report_fault()
+
+    def emit_reduce(self, op: ops.Reduce) -> None:
+        tile, layout = self.tiles[op.tile], self.layout
+        rows, columns = layout.rows.offsets(tile.shape[0]), layout.columns.offsets(tile.shape[1])
+        partial = [self.exchange.combine(op.kind, [tile.at((i, j)) for j in columns]) for i in rows]
+        self.define_all([op.result], self.exchange.across(op.kind, partial, layout.columns.digits))

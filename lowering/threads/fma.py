@@ -1,0 +1,104 @@
+"""Products by register-blocked multiply-adds on tiles in shared memory: the route that every device has."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from mlir import ir
+from mlir.dialects import scf
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.nodes import element_of
+from ferrule.lowering.threads.emitter import Emitter, shape_of
+from ferrule.lowering.threads.layout import Layout, blocked, for_copying
+from ferrule.lowering.threads.registers import VECTOR_BYTES
+from ferrule.lowering.tile import ops
+from ferrule.lowering.values import Term, byte_width
+
+ROW_PADDING = 4  # Spreads a transposing write over the banks, and keeps vectors aligned.
+UNROLLED_STEPS = 4
+
+
+@dataclass(frozen=True)
+class Transposed:
+    """A tile in shared memory with its rows adjacent, so that one step of a product reads them as vectors."""
+
+    memory: ir.Value
+    element: ir.Type
+    pitch: int
+
+
+class FmaEmitter(Emitter):
+    _has_unseen_writes = False
+
+    @cached_property
+    def _staged(self) -> dict[ir.Value, Transposed]:
+        return {}
+
+    def register_layout(self) -> Layout:
+        schedule = self.schedule
+        threads = schedule.threads // schedule.column_threads, schedule.column_threads
+        return blocked(threads, (schedule.row_run, schedule.column_run), along=int(not schedule.rows_first))
+
+    def emit_stage(self, op: ops.Stage) -> None:
+        first = op.yielded[0]
+        run = VECTOR_BYTES // max(byte_width(element_of(first)), 4)
+        with self.in_layout(for_copying(shape_of(first), self.schedule.threads, run, self.contiguous_axis(op))):
+            for result, tile in zip(op.operation.results, self.emit_block(op.body), strict=True):
+                self._staged[result] = self._write(tile)
+
+    def _write(self, value: ir.Value) -> Transposed:
+        tile, element = self.tiles[value], self.register_type(element_of(value))
+        pitch = tile.shape[0] + ROW_PADDING
+        staged = Transposed(self.machine.allocate_shared(element, pitch * tile.shape[1]), element, pitch)
+        tile.all(self.layout)
+        if not self._has_unseen_writes:  # Others may still be reading the last tile.
+            self.machine.barrier()
+        self._has_unseen_writes = True
+        row, column = (self.indices.start(self.layout[axis], tile.shape[axis]) for axis in (0, 1))
+        for i, j in self.layout.places(tile.shape):
+            self.machine.store(staged.memory, element, (column + j) * pitch + row + i, [tile.at((i, j))])
+        return staged
+
+    def _publish_writes(self) -> None:
+        if self._has_unseen_writes:
+            self.machine.barrier()
+        self._has_unseen_writes = False
+
+    def emit_for(self, op: ir.Operation) -> None:
+        self._publish_writes()
+        super().emit_for(op)
+
+    def emit_dot(self, op: ops.Dot) -> None:
+        operands = self._staged.get(op.left) or self._write(op.left), self._staged[op.right]
+        self._publish_writes()
+        element, shape, depth = element_of(op.result), shape_of(op.result), shape_of(op.right)[1]
+        places = self.layout.places(shape)
+        start = self.flatten([op.accumulator]) if op.accumulator else [self.indices.constant(0, element)] * len(places)
+
+        def read(axis: int, k: Expr) -> dict[int, ir.Value]:
+            staged, spread = operands[axis], self.layout[axis]
+            length = math.gcd(spread.run, shape[axis], staged.pitch, VECTOR_BYTES // byte_width(staged.element))
+            first, offsets = k * staged.pitch + self.indices.start(spread, shape[axis]), spread.offsets(shape[axis])
+            values = [
+                v
+                for x in offsets[::length]
+                for v in self.machine.load(staged.memory, staged.element, first + x, length)
+            ]
+            return {x: Term(value).cast(element).value for x, value in zip(offsets, values, strict=True)}
+
+        unrolled = math.gcd(depth, UNROLLED_STEPS)
+        loop = scf.ForOp(*map(self.indices.constant, (0, depth // unrolled, 1)), start)
+        with self.inside(loop.body):
+            totals = list(loop.inner_iter_args)
+            for step in range(unrolled):
+                k = self.indices.variable(loop.induction_variable) * unrolled + step
+                left, right = read(0, k), read(1, k)
+                totals = [
+                    self.machine.scalar("math.fma", element, [left[i], right[j], total], {}, op.operation.location)
+                    for (i, j), total in zip(places, totals, strict=True)
+                ]
+            scf.yield_(totals)
+        self.define_all([op.result], list(loop.results))

@@ -1,0 +1,67 @@
+"""What one thread of a device can do. Each target implements this."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+
+from mlir import ir
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.threads import narrow
+from ferrule.lowering.threads.indices import Indices
+from ferrule.lowering.values import Term
+
+
+class Machine(ABC):
+    """Made with the insertion point in the kernel's body.
+
+    Registers hold 16-bit floats as f32. Memory is moved in units of 8, 16, 32 or 64 bits, and a unit below 32 bits
+    travels alone in the low bits of an i32.
+    """
+
+    subgroup = 1  # How many adjacent threads can `shuffle`.
+    indices: Indices
+    buffers: Sequence[ir.Value]
+    sizes: Sequence[ir.Value]
+    workgroup: ir.Value
+    workgroups: ir.Value
+
+    @abstractmethod
+    def load(self, memory: ir.Value, unit: ir.Type, position: Expr, count: int) -> list[ir.Value]:
+        """Read `count` units from a position that is a multiple of `count`."""
+
+    @abstractmethod
+    def store(self, memory: ir.Value, unit: ir.Type, position: Expr, values: Sequence[ir.Value]) -> None: ...
+
+    @abstractmethod
+    def allocate_shared(self, unit: ir.Type, count: int) -> ir.Value: ...
+
+    @abstractmethod
+    def barrier(self) -> None: ...
+
+    @abstractmethod
+    def report_fault(self) -> None: ...
+
+    def shuffle(self, value: ir.Value, flipped_bit: int) -> ir.Value:
+        """The value of the thread whose id differs in that bit."""
+        raise NotImplementedError
+
+    def scalar(
+        self,
+        name: str,
+        result: ir.Type,
+        operands: Sequence[ir.Value],
+        attributes: Mapping[str, ir.Attribute],
+        at: ir.Location,
+    ) -> ir.Value:
+        """Emit an `arith` or `math` op, or the device's own form of it."""
+        return ir.Operation.create(name, [result], operands, attributes, loc=at).result
+
+    def pack(self, values: Sequence[ir.Value], element: ir.Type) -> ir.Value:
+        """Round one or two f32 to a 16-bit type, and give their bits in an i32."""
+        low, *high = (narrow.to_bits(Term(value), element) for value in values)
+        return (low | high[0] << 16 if high else low).value
+
+    def unpack(self, word: ir.Value, half: int, element: ir.Type) -> ir.Value:
+        return narrow.from_bits(Term(word) >> 16 if half else Term(word), element).value

@@ -1,0 +1,200 @@
+"""One thread's share of a tile, and how it moves to and from memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.threads.layout import Layout
+from ferrule.lowering.threads.machine import Machine
+from ferrule.lowering.values import Term, TileShape, byte_width, create, integer, is_narrow_float, when
+
+Place = tuple[int, int]  # Offsets from the first row and column that the thread holds.
+VECTOR_BYTES = 16
+AXES = "#at_row", "#at_column"
+GATHERED = "#gathered"
+
+
+class Registers:
+    """Each element is computed when it is first asked for, which keeps few of them live at once."""
+
+    def __init__(self, shape: TileShape, compute: Callable[[Place], ir.Value]) -> None:
+        self.shape, self._compute = shape or (1, 1), compute
+        self._values: dict[Place, ir.Value] = {}
+
+    @staticmethod
+    def of(shape: TileShape, values: Mapping[Place, ir.Value]) -> Registers:
+        return Registers(shape, values.__getitem__)
+
+    def at(self, place: Place) -> ir.Value:
+        place = (place[0] if self.shape[0] > 1 else 0, place[1] if self.shape[1] > 1 else 0)
+        if place not in self._values:
+            self._values[place] = self._compute(place)
+        return self._values[place]
+
+    def all(self, layout: Layout) -> list[ir.Value]:
+        return [self.at(place) for place in layout.places(self.shape)]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A windowed op's maps as expressions: `position` is over the variables `AXES`, and perhaps `GATHERED`."""
+
+    shape: TileShape
+    position: Expr
+    origin: tuple[Expr, ...]
+    extent: tuple[Expr, ...]
+
+    def is_ragged(self, axis: int) -> bool:
+        return self.granule(axis) % self.shape[axis] != 0
+
+    def granule(self, axis: int) -> int:
+        """A run of this length, if it is aligned, lies either inside the matrix or outside it."""
+        return math.gcd(self.origin[axis].common_factor, self.extent[axis].common_factor)
+
+    def contiguous_axis(self) -> int:
+        origin = dict.fromkeys(AXES, 0)
+        steps = [self.position.substitute(origin | {name: 1}) - self.position.substitute(origin) for name in AXES]
+        return 0 if steps[0] == 1 and steps[1] != 1 else 1
+
+
+class Mover:
+    def __init__(self, machine: Machine) -> None:
+        self.machine, self.indices = machine, machine.indices
+        self._words: dict[tuple[ir.Value, ir.Type], tuple[ir.Value, int]] = {}
+
+    @contextmanager
+    def only_if(self, condition: ir.Value | None) -> Iterator[None]:
+        if condition is None:
+            yield
+        else:
+            with when(condition), self.indices.scope():
+                yield
+
+    def unpack(self, word: ir.Value, half: int, element: ir.Type) -> ir.Value:
+        value = self.indices.once((word, half), lambda: self.machine.unpack(word, half, element))
+        self._words[value, element] = word, half
+        return value
+
+    def pack(self, values: Sequence[ir.Value], element: ir.Type) -> ir.Value:
+        """The word for one or two 16-bit floats, which is free if that is where they came from."""
+        sources = [self._words.get((value, element)) for value in values]
+        if len(values) == 2 and sources[0] and sources == [(sources[0][0], 0), (sources[0][0], 1)]:
+            return sources[0][0]
+        return self.indices.once((*values, element), lambda: self.machine.pack(values, element))
+
+    def to_units(self, values: Sequence[ir.Value], element: ir.Type) -> list[ir.Value]:
+        if is_narrow_float(element):
+            return [self.pack(values[i : i + 2], element) for i in range(0, len(values), 2)]
+        if element.width > 1:
+            return list(values)
+        flags = [Term(value).select(Term(self.indices.int32(1 << i % 4 * 8)), 0) for i, value in enumerate(values)]
+        return [sum(flags[i + 1 : i + 4], flags[i]).value for i in range(0, len(flags), 4)]
+
+    def from_units(self, units: Sequence[ir.Value], i: int, element: ir.Type) -> ir.Value:
+        if is_narrow_float(element):
+            return self.unpack(units[i // 2], i % 2, element)
+        return units[i] if element.width > 1 else (Term(units[i // 4]) & 0xFF << i % 4 * 8).compare("ne", 0).value
+
+    def coordinates(self, window: Window, layout: Layout, place: Place) -> list[Expr]:
+        return [window.origin[a] + self.indices.start(layout[a], window.shape[a]) + place[a] for a in (0, 1)]
+
+    def position(self, window: Window, layout: Layout, place: Place) -> Expr:
+        return window.position.substitute(dict(zip(AXES, self.coordinates(window, layout, place), strict=True)))
+
+    def inside(self, window: Window, layout: Layout, place: Place) -> ir.Value | None:
+        """Whether a place lies inside the matrix; None if it always does."""
+        result = None
+        for axis in filter(window.is_ragged, (0, 1)):
+            first = place[axis] - place[axis] % math.gcd(window.granule(axis), layout[axis].run)
+            coordinate = self.coordinates(window, layout, (first, first))[axis]
+            if not coordinate.is_below(window.extent[axis]):
+                test = self.indices.is_below(coordinate, window.extent[axis])
+                result = test if result is None else self.indices.binary("arith.andi", result, test)
+        return result
+
+    def _vector_length(self, window: Window, layout: Layout, element: ir.Type) -> int:
+        axis = layout.along
+        length = math.gcd(
+            layout[axis].run, VECTOR_BYTES // byte_width(element), window.granule(axis), window.shape[axis]
+        )
+        while length > 1 and length * byte_width(element) >= 4:
+            start, step = Expr.variable("#run") * length, Expr.variable("#step", length)
+            first = window.position.substitute({AXES[axis]: start})
+            if first.is_multiple_of(length) and window.position.substitute({AXES[axis]: start + step}) == first + step:
+                return length
+            length //= 2
+        return 1
+
+    @staticmethod
+    def _unit(element: ir.Type, length: int) -> tuple[ir.Type, int]:
+        """The unit that a run moves in, and how many elements it holds."""
+        size = byte_width(element)
+        return (element, 1) if size >= 4 else (integer(32), 4 // size) if length > 1 else (integer(8 * size), 1)
+
+    def load(
+        self, memory: ir.Value, element: ir.Type, window: Window, layout: Layout, gathered: Registers | None = None
+    ) -> tuple[Registers, Callable[[], None]]:
+        """The loaded tile, and a function that issues all its loads at once, so that their delays overlap."""
+        length = self._vector_length(window, layout, element)
+        if gathered and any(len(set(map(gathered.at, run))) > 1 for run in layout.runs(window.shape, length)):
+            length = 1
+        unit, per_unit = self._unit(element, length)
+        runs = {place: run for run in layout.runs(window.shape, length) for place in run}
+        loaded: dict[tuple[Expr, ir.Value | None], list[ir.Value]] = {}
+        by_start: dict[Place, list[ir.Value]] = {}
+
+        def fetch(first: Place) -> list[ir.Value]:
+            if first not in by_start:
+                position, inside = self.position(window, layout, first), self.inside(window, layout, first)
+                if gathered:
+                    position = position.substitute({GATHERED: self.indices.variable(gathered.at(first))})
+                if (position, inside) not in loaded:
+                    units = self._guarded_load(memory, unit, position // per_unit, length // per_unit, inside)
+                    loaded[position, inside] = units
+                by_start[first] = loaded[position, inside]
+            return by_start[first]
+
+        def fetch_all() -> None:
+            for run in runs.values():
+                fetch(run[0])
+
+        def compute(place: Place) -> ir.Value:
+            return self.from_units(fetch(runs[place][0]), runs[place].index(place), element)
+
+        return Registers(window.shape, compute), fetch_all
+
+    def _guarded_load(
+        self, memory: ir.Value, unit: ir.Type, position: Expr, count: int, inside: ir.Value | None
+    ) -> list[ir.Value]:
+        if inside is None:
+            return self.machine.load(memory, unit, position, count)
+
+        def or_zero(value: ir.Value) -> ir.Value:
+            return create("arith.select", value.type, [inside, value, self.indices.constant(0, value.type)])
+
+        # Every buffer has room for one vector at its start, and reading that needs no branch.
+        safe = self.indices.variable(or_zero(self.indices.emit(position)))
+        return list(map(or_zero, self.machine.load(memory, unit, safe, count)))
+
+    def store(self, tile: Registers, memory: ir.Value, element: ir.Type, window: Window, layout: Layout) -> None:
+        length = self._vector_length(window, layout, element)
+        unit, per_unit = self._unit(element, length)
+        # An axis of size one is held by many threads, of which the first writes it.
+        repeats = sum((self.indices.start(layout[a], 2) for a in (0, 1) if window.shape[a] == 1), Expr.of(0))
+        is_first = None if repeats == 0 else self.indices.is_below(repeats, Expr.of(1))
+        for run in layout.runs(window.shape, length):
+            units = self.to_units([tile.at(place) for place in run], element)
+            position = self.position(window, layout, run[0]) // per_unit
+            inside = self.inside(window, layout, run[0])
+            if inside is not None:
+                self.indices.emit(position - position.constant)  # Outside the branch, other runs can share it.
+            if inside is not None and is_first is not None:
+                inside = self.indices.binary("arith.andi", inside, is_first)
+            with self.only_if(is_first if inside is None else inside):
+                self.machine.store(memory, unit, position, units)

@@ -1,0 +1,105 @@
+"""The frame that every target builds a kernel in, and what it records for the launch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from mlir import ir
+from mlir.dialects import gpu
+
+from ferrule.dialect.definition import BOOL, INT, INTS, STRING, list_of, read_attribute, walk
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.expr import Expr
+from ferrule.lowering import functions
+from ferrule.lowering.functions import SHAPE, record
+from ferrule.lowering.nodes import element_of
+from ferrule.lowering.schedule import read_schedule
+from ferrule.lowering.target import Target
+from ferrule.lowering.tile import ops
+from ferrule.lowering.tile.programs import EXTENTS
+
+LAUNCH = "ferrule.launch"  # On a dispatch that has a kernel.
+MODULE_SUFFIX = ".kernel"
+INDEX_32_LIMIT = (1 << 31) - (1 << 26)  # Leaves room for tiles and workgroups that overshoot the end.
+
+
+@dataclass(frozen=True)
+class TensorMapSpec:
+    """The symbolic form of `runtime.plan.TensorMap`."""
+
+    buffer: int
+    itemsize: int
+    extents: Sequence[Expr]
+    strides: Sequence[Expr]
+    box: Sequence[int]
+    swizzle: int
+
+
+@dataclass(frozen=True)
+class LaunchSpec:
+    threads: int
+    max_workgroups: int
+    may_fault: bool
+    shared_bytes: int = 0
+    overlaps: bool = False
+    features: Sequence[str] = ()
+    tensor_maps: Sequence[TensorMapSpec] = ()
+
+
+TENSOR_MAP = record(TensorMapSpec, buffer=INT, itemsize=INT, extents=SHAPE, strides=SHAPE, box=INTS, swizzle=INT)
+LAUNCH_SPEC = record(
+    LaunchSpec,
+    threads=INT,
+    max_workgroups=INT,
+    may_fault=BOOL,
+    shared_bytes=INT,
+    overlaps=BOOL,
+    features=list_of(STRING),
+    tensor_maps=list_of(TENSOR_MAP),
+)
+
+
+class KernelFrame:
+    def __init__(self, program: ir.Operation, dispatch: ir.Operation, target: Target) -> None:
+        self.program, self.dispatch, self.target = program, dispatch, target
+        self.name, self.size_names = functions.symbol(program), functions.size_names(dispatch)
+        self.schedule = read_schedule(dispatch)
+        arguments = program.regions[0].blocks[0].arguments
+        self.elements = [element_of(a) for a in arguments if isinstance(a.type, ir.MemRefType)]
+        self.may_fault = any(op.name == ops.FaultIf.name for op in walk(program))
+        extents = read_attribute(dispatch, EXTENTS, SHAPE)
+        self.index_width = 32 if all(e.is_constant and e.constant <= INDEX_32_LIMIT for e in extents) else 64
+        if self.schedule.threads > target.max_threads or (self.schedule.tensor_cores and not target.has_tensor_cores):
+            raise Diagnostic.at(dispatch, f"has a schedule that {target.name} cannot run")
+        self.module = gpu.GPUModuleOp(self.name + MODULE_SUFFIX).operation
+        self.module_body = self.module.regions[0].blocks.append()
+
+    @contextmanager
+    def function(self, parameters: Sequence[ir.Type]) -> Iterator[ir.Operation]:
+        with ir.InsertionPoint(self.module_body):
+            function = gpu.GPUFuncOp(ir.FunctionType.get(list(parameters), []), self.name, kernel=True)
+        with ir.InsertionPoint(function.add_entry_block()):
+            yield function.operation
+            gpu.ReturnOp([])
+
+    def record(self, launch: LaunchSpec, shared_bytes: int) -> None:
+        if shared_bytes > self.target.shared_bytes:
+            message = (
+                f"needs {shared_bytes} bytes of shared memory, and {self.target.name} has {self.target.shared_bytes}"
+            )
+            raise Diagnostic.at(self.dispatch, message)
+        self.dispatch.attributes[LAUNCH] = LAUNCH_SPEC.encode(launch)
+
+
+def kernel_modules(module: ir.Module) -> list[ir.Operation]:
+    return functions.children(module.operation, "gpu.module")
+
+
+def serialized_kernels(module: ir.Module) -> dict[str, bytes]:
+    """The contents of each `gpu.binary`, by the name of its dispatch."""
+    return {
+        functions.symbol(op).removesuffix(MODULE_SUFFIX): bytes(gpu.ObjectAttr(op.attributes["objects"][0]).object)
+        for op in functions.children(module.operation, "gpu.binary")
+    }

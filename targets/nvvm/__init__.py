@@ -1,0 +1,1 @@
+"""The cuda target: NVVM and PTX, with TMA and wgmma on Hopper."""

@@ -1,0 +1,69 @@
+"""NVIDIA chips as targets, and the way from their `gpu` kernels to PTX."""
+
+from __future__ import annotations
+
+from mlir import ir
+
+from ferrule.lowering import functions
+from ferrule.lowering.passes import register, run_upstream
+from ferrule.lowering.target import Target
+from ferrule.lowering.threads.fma import FmaEmitter
+from ferrule.targets.kernel import KernelFrame, LaunchSpec, kernel_modules, serialized_kernels
+from ferrule.targets.nvvm.hopper import HopperEmitter
+from ferrule.targets.nvvm.machine import CudaMachine, parameter_types
+from ferrule.targets.nvvm.wgmma import WARPGROUP
+
+HOPPER = "sm_90a"
+# Each chip, with the first PTX version that knows it.
+CHIPS = {"sm_80": 80, "sm_86": 80, "sm_87": 80, "sm_89": 80, HOPPER: 80}
+CHIPS |= {"sm_100": 86, "sm_103": 88, "sm_110": 90, "sm_120": 87, "sm_121": 88}
+TO_NVVM = "convert-scf-to-cf, convert-nvvm-to-llvm, convert-gpu-to-nvvm, convert-to-llvm, reconcile-unrealized-casts"
+
+
+def emit_kernel(program: ir.Operation, dispatch: ir.Operation, target: Target) -> None:
+    frame, chip = KernelFrame(program, dispatch, target), target.name.removeprefix("cuda:")
+    threads, workgroups, tensor_maps = frame.schedule.threads, target.max_workgroups, []
+    with frame.function(parameter_types(frame)) as function:
+        machine = CudaMachine(frame, function)
+        if frame.schedule.tensor_cores:
+            emitter = HopperEmitter(frame, function, machine)
+            emitter.emit()
+            threads, workgroups, tensor_maps = threads + WARPGROUP, target.processors, list(emitter.maps.parameters)
+            function.attributes["nvvm.minctasm"] = ir.IntegerAttr.get(ir.IntegerType.get_signless(32), 1)
+        else:
+            if chip == HOPPER:
+                machine.wait_for_earlier_launch()
+            FmaEmitter(program, frame.size_names, frame.schedule, machine).emit()
+    function.attributes["nvvm.maxntid"] = ir.DenseI32ArrayAttr.get([threads])
+    description = f'[#nvvm.target<O = 3, chip = "{chip}", features = "+ptx{CHIPS[chip]}">]'
+    frame.module.attributes["targets"] = ir.Attribute.parse(description)
+    launch = LaunchSpec(threads, workgroups, frame.may_fault, machine.shared_bytes, chip == HOPPER, (), tensor_maps)
+    frame.record(launch, machine.shared_bytes)
+
+
+TARGETS = [
+    Target(
+        f"cuda:{chip}",
+        processors=132 if chip == HOPPER else 64,
+        max_threads=512,
+        max_workgroups=1 << 20,
+        shared_bytes=(227 if chip == HOPPER else 48) * 1024,
+        registers_per_thread=32,
+        has_tensor_cores=chip == HOPPER,
+        emit_kernel=emit_kernel,
+    )
+    for chip in CHIPS
+]
+
+
+@register("ferrule-to-nvvm")
+def to_nvvm(module: ir.Module) -> None:
+    """Convert each `gpu.module` to the `llvm` and `nvvm` dialects."""
+    for kernel in kernel_modules(module):
+        if functions.children(kernel, "gpu.func"):
+            run_upstream(kernel, TO_NVVM)
+
+
+def binaries(module: ir.Module) -> dict[str, bytes]:
+    run_upstream(module.operation, "gpu-module-to-binary{format=isa}")
+    return serialized_kernels(module)

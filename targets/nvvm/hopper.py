@@ -1,0 +1,302 @@
+"""Tile programs on Hopper's tensor cores.
+
+The program is emitted twice. A feeding warpgroup runs only its loops and stages, filling a ring for each stage,
+by TMA where it can. The other warpgroups run the rest, and meet a stage as a wait for its ring.
+"""
+
+from __future__ import annotations
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm, scf
+
+from ferrule.dialect.definition import walk
+from ferrule.dialect.expr import ONE, ZERO, Expr
+from ferrule.lowering.nodes import element_of
+from ferrule.lowering.threads.emitter import Emitter, operations, shape_of
+from ferrule.lowering.threads.layout import Layout, for_copying
+from ferrule.lowering.threads.registers import VECTOR_BYTES, Registers, Window
+from ferrule.lowering.tile import ops
+from ferrule.lowering.values import Term, byte_width, integer, is_narrow_float
+from ferrule.targets.kernel import KernelFrame
+from ferrule.targets.nvvm import wgmma
+from ferrule.targets.nvvm.machine import ALL_LANES, WARP, CudaMachine
+from ferrule.targets.nvvm.ring import EMPTY, FULL, Ring
+from ferrule.targets.nvvm.swizzle import PATTERN_BYTES, SwizzledAccess, SwizzledTile
+from ferrule.targets.nvvm.tma import TensorMaps, Transfer, publish_shared_writes
+from ferrule.targets.nvvm.wgmma import WARPGROUP
+
+# Registers for each feeding and each multiplying thread, by whether the feeder computes tiles itself.
+REGISTERS = {False: (40, 232), True: (104, 200)}
+STORE_BUFFERS, STORE_ROWS, STORE_COLUMNS = 2, 16, 64
+
+
+def _only_user(value: ir.Value) -> ir.Operation | None:
+    users = [use.owner.operation for use in value.uses]
+    return users[0] if len(users) == 1 else None
+
+
+def _next_in_chain(dot: ir.Operation) -> ir.Operation | None:
+    """The product that does nothing but add to this one, so that the two can be issued together."""
+    user = _only_user(dot.result)
+    is_next = user is not None and user.name == ops.Dot.name and ops.Dot(user).accumulator == dot.result
+    return user if is_next and user is not None and user.block == dot.block else None
+
+
+def _only_accumulates(loop: ir.Operation) -> bool:
+    """Whether a loop is just products of staged tiles, which may then stay in flight from one step to the next."""
+    body = loop.regions[0].blocks[0]
+    *_, last = operations(body)
+    dots = [_only_user(carried) for carried in list(body.arguments)[1:]]
+    return bool(dots) and all(
+        dot is not None
+        and dot.name == ops.Dot.name
+        and isinstance(ops.Dot(dot).left.type, ir.MemRefType)
+        and dot.result == yielded
+        and _only_user(yielded) == last
+        for dot, yielded in zip(dots, last.operands, strict=True)
+    )
+
+
+def _stages_in(block: ir.Block) -> list[ir.Operation]:
+    return [op for op in operations(block) if op.name == ops.Stage.name]
+
+
+class HopperEmitter(Emitter):
+    machine: CudaMachine
+
+    def __init__(self, frame: KernelFrame, function: ir.Operation, machine: CudaMachine) -> None:
+        super().__init__(frame.program, frame.size_names, frame.schedule, machine)
+        self.shared_limit = frame.target.shared_bytes
+        self.maps, self.swizzled = TensorMaps(frame, function, machine), SwizzledAccess(self.mover, machine.shared)
+        self.is_feeder = self.is_streaming = False
+        self.rings: dict[ir.Operation, Ring] = {}
+        self.slot_tiles: dict[ir.Operation, list[SwizzledTile]] = {}
+        self.computed: set[ir.Operation] = set()  # The stages that TMA cannot fill.
+        self.staged: dict[ir.Value, SwizzledTile] = {}
+        self.released_after: dict[ir.Operation, list[ir.Operation]] = {}
+        self.store_staging: int | None = None
+
+    def register_layout(self) -> Layout:
+        return wgmma.accumulator_layout(self.schedule.threads)
+
+    def emit(self) -> None:
+        for op in walk(self.program):
+            if op.name == ops.Stage.name:
+                self._plan_stage(ops.Stage(op))
+        for ring in self.rings.values():
+            ring.allocate_barriers()
+        # Read through a shuffle, the warp's number is known to be uniform, and descriptors stay in uniform registers.
+        warp = Term(self.machine.shuffle((Term(self.indices.thread) >> 5).value, 0, nvvm.ShflKind.idx))
+        self.warp = self.indices.variable(warp.cast(self.indices.type).value)
+        warps = self.schedule.threads // WARP
+        roles = scf.IfOp((warp < warps).value, [], has_else=True)
+        for block, self.is_feeder in ((roles.else_block, True), (roles.then_block, False)):
+            with self.inside(block):
+                self.emit_block(self.body)
+                if self.store_staging is not None:
+                    nvvm.cp_async_bulk_wait_group(0, read=True)
+                scf.yield_([])
+            if self.schedule.threads > WARPGROUP:
+                action = nvvm.SetMaxRegisterAction.decrease if self.is_feeder else nvvm.SetMaxRegisterAction.increase
+                with ir.InsertionPoint.at_block_begin(block):
+                    nvvm.setmaxregister(REGISTERS[bool(self.computed)][not self.is_feeder], action)
+        with ir.InsertionPoint(roles):
+            with self.mover.only_if(Term(self.indices.thread).equals(0).value):
+                for descriptor in self.maps.parameters.values():
+                    nvvm.prefetch(descriptor, tensormap=True)
+                for stage, ring in self.rings.items():
+                    ring.initialize(WARPGROUP if stage in self.computed else 1, warps)
+                nvvm.fence_mbarrier_init()
+            self.machine.barrier()
+            self.machine.wait_for_earlier_launch()
+
+    def _plan_stage(self, op: ops.Stage) -> None:
+        along, tiles, size = self.contiguous_axis(op), [], 0
+        for result in op.operation.results:
+            tiles.append(SwizzledTile(shape_of(result), element_of(result), along, Expr.of(size)))
+            size += tiles[-1].padded_size
+        ring = self.rings[op.operation] = Ring(self.machine, op.depth, size)
+        self.slot_tiles[op.operation] = [tile.moved(ring.start) for tile in tiles]
+        siblings = operations(op.operation.block)
+        last = max(self._last_reader(use.owner.operation, siblings) for v in op.operation.results for use in v.uses)
+        self.released_after.setdefault(siblings[last], []).append(op.operation)
+
+    @staticmethod
+    def _last_reader(user: ir.Operation, siblings: list[ir.Operation]) -> int:
+        while user.name == ops.Dot.name and (following := _next_in_chain(user)) is not None:
+            user = following
+        while user not in siblings:
+            user = user.parent
+        return siblings.index(user)
+
+    def _is_first_of(self, threads: int) -> ir.Value:
+        return self.indices.is_below(self.indices.digit(1, threads), ONE)
+
+    def emit_op(self, op: ir.Operation) -> None:
+        if not self.is_feeder:
+            super().emit_op(op)
+            if not self.is_streaming:
+                self._release(self.released_after.get(op, []))
+        elif any(inner.name == ops.Stage.name for inner in (op, *walk(op))) or self._is_scalar(op):
+            super().emit_op(op)
+
+    def _is_scalar(self, op: ir.Operation) -> bool:
+        return bool(op.results) and not any(isinstance(result.type, ir.ShapedType) for result in op.results)
+
+    def _release(self, stages: list[ir.Operation], age: int = 0) -> None:
+        if stages:
+            self.machine.sync_warp()
+            with self.mover.only_if(self._is_first_of(WARP)):
+                for stage in stages:
+                    self.rings[stage].arrive(EMPTY, age)
+
+    def emit_for(self, op: ir.Operation) -> None:
+        body = op.regions[0].blocks[0]
+        start, stop, step = map(self.scalar, list(op.operands)[:3])
+        if self.is_feeder:
+            loop = scf.ForOp(start, stop, step)
+            with self.inside(loop.body):
+                self.define_scalar(body.arguments[0], loop.induction_variable)
+                self.emit_block(body)
+                scf.yield_([])
+            return
+        super().emit_for(op)
+        if _only_accumulates(op):
+            nvvm.wgmma_wait_group_sync_aligned(0)
+            self.define_all(list(op.results), wgmma.pinned(self.flatten(list(op.results))))
+            with self.mover.only_if((Term(start) < Term(stop)).value):
+                self._release(_stages_in(body))
+
+    def emit_iteration(self, loop: ir.Operation) -> list[ir.Value]:
+        if not _only_accumulates(loop):
+            return super().emit_iteration(loop)
+        self.is_streaming = True
+        totals = super().emit_iteration(loop)
+        self.is_streaming = False
+        body = loop.regions[0].blocks[0]
+        nvvm.wgmma_commit_group_sync_aligned()
+        nvvm.wgmma_wait_group_sync_aligned(1)
+        with self.mover.only_if((Term(self.scalar(body.arguments[0])) > Term(self.scalar(loop.operands[0]))).value):
+            self._release(_stages_in(body), age=1)
+        return totals
+
+    def _slot_tiles(self, op: ops.Stage, slot: Expr) -> list[SwizzledTile]:
+        return [tile.moved(slot * self.rings[op.operation].slot_bytes) for tile in self.slot_tiles[op.operation]]
+
+    def emit_stage(self, op: ops.Stage) -> None:
+        ring = self.rings[op.operation]
+        if not self.is_feeder:
+            self.staged.update(zip(op.operation.results, self._slot_tiles(op, ring.acquire(FULL)), strict=True))
+        elif transfers := self._transfers(op):
+            with self.mover.only_if(self._is_first_of(WARPGROUP)):
+                tiles = self._slot_tiles(op, slot := ring.acquire(EMPTY))
+                expected = self.indices.int32(sum(tile.size for tile in tiles))
+                nvvm.mbarrier_arrive_expect_tx(None, ring.barrier(FULL, slot), expected)
+                for transfer, tile in zip(transfers, tiles, strict=True):
+                    self.maps.load(transfer, tile, ring.barrier(FULL, slot))
+        else:
+            self.computed.add(op.operation)
+            model = self.slot_tiles[op.operation][0]
+            with self.in_layout(for_copying(model.shape, WARPGROUP, VECTOR_BYTES // model.itemsize, model.along)):
+                for inner in operations(op.body)[:-1]:
+                    super().emit_op(inner)
+                tiles = self._slot_tiles(op, ring.acquire(EMPTY))
+                self.swizzled.write(tiles, self.layout, [self.tiles[value] for value in op.yielded])
+            publish_shared_writes()
+            ring.arrive(FULL)
+
+    def _transfers(self, op: ops.Stage) -> list[Transfer] | None:
+        if any(inner.name != ops.Load.name for inner in operations(op.body)[:-1]):
+            return None
+        loads = [ops.Load(value.owner) for value in op.yielded]
+        transfers = [
+            self.maps.plan(load.buffer, self.window(load, load.result), tile)
+            for load, tile in zip(loads, self.slot_tiles[op.operation], strict=True)
+        ]
+        return [transfer for transfer in transfers if transfer] if all(transfers) else None
+
+    def emit_read(self, op: ops.ReadStaged) -> None:
+        self.define(op.result, self.swizzled.read(self.staged[op.staged], self.layout).__getitem__)
+
+    def emit_dot(self, op: ops.Dot) -> None:
+        if _next_in_chain(op.operation) is not None:
+            return
+        chain = [op]
+        while (start := chain[0].accumulator) is not None and start not in self.tiles:
+            chain.insert(0, ops.Dot(start.owner))
+        (rows, columns), unset = shape_of(op.result), llvm.mlir_undef(ir.F32Type.get())
+        blocks = {row: wgmma.fragment(row, range(columns)) for row in range(0, rows, self.layout.rows.period)}
+        totals = {row: [self.tiles[start].at(p) if start else unset for p in places] for row, places in blocks.items()}
+        if start and not self.is_streaming:
+            totals = {row: wgmma.pinned(values) for row, values in totals.items()}
+        steps = range(0, shape_of(op.right)[1], wgmma.DEPTH)
+        operands = dict.fromkeys(dot.left for dot in chain)
+        lefts = {
+            (value, row, k): self._left_operand(value, row, k) for value in operands for row in blocks for k in steps
+        }
+        nvvm.wgmma_fence_aligned()
+        for dot in chain:
+            right, along = self.staged[dot.right], self.staged[dot.left].along if dot.left in self.staged else 1
+            for k in steps:
+                descriptor, adds = wgmma.descriptor(self.machine, right, 0, k), bool(dot.accumulator) or k > 0
+                for row in blocks:
+                    totals[row] = wgmma.multiply(totals[row], lefts[dot.left, row, k], along, descriptor, right, adds)
+        if not self.is_streaming:
+            nvvm.wgmma_commit_group_sync_aligned()
+            nvvm.wgmma_wait_group_sync_aligned(0)
+            totals = {row: wgmma.pinned(values) for row, values in totals.items()}
+        self.define(
+            op.result, {p: v for row in blocks for p, v in zip(blocks[row], totals[row], strict=True)}.__getitem__
+        )
+
+    def _left_operand(self, value: ir.Value, row: int, k: int) -> ir.Value | list[ir.Value]:
+        if value in self.staged:
+            group = self.warp // (WARPGROUP // WARP) if self.schedule.threads > WARPGROUP else ZERO
+            return wgmma.descriptor(self.machine, self.staged[value], group * wgmma.ROWS + row, k)
+        held = [self.tiles[value].at(place) for place in wgmma.fragment(row, range(k, k + wgmma.DEPTH))]
+        return wgmma.pinned(self.mover.to_units(held, element_of(value)))
+
+    def emit_repair(self, op: ops.Repair) -> None:
+        zero = self.indices.constant(0, element_of(op.tile))
+        probe = zero
+        for value in self.flatten([op.tile]):  # Zero times anything but a finite number is NaN.
+            probe = self.machine.scalar("math.fma", zero.type, [value, zero, probe], {}, op.operation.location)
+        is_bad = Term(probe).compare("uno", Term(probe)).value
+        any_bad = nvvm.vote_sync(integer(1), self.indices.int32(ALL_LANES), is_bad, nvvm.VoteSyncKind.any)
+        self.branch(any_bad, [op.result], lambda: self.emit_block(op.body), lambda: [op.tile])
+
+    def emit_store(self, op: ops.Store) -> None:
+        """A warp holds too little of each row of 16-bit floats to write it well, so those go through TMA."""
+        element, window = element_of(op.tile), self.window(op, op.tile)
+        piece = SwizzledTile((STORE_ROWS, min(window.shape[1] & -window.shape[1], STORE_COLUMNS)), element, 1, ZERO)
+        is_worthwhile = is_narrow_float(element) and piece.swizzle >= 32 and window.shape[0] > 1
+        if not (is_worthwhile and self.maps.plan(op.buffer, window, piece) and self._reserve_store_staging()):
+            return super().emit_store(op)
+        tile, in_warp = self.tiles[op.tile], wgmma.accumulator_layout(WARP)
+        corners = [
+            (i, j)
+            for i in range(0, window.shape[0], self.layout.rows.period)
+            for j in range(0, window.shape[1], piece.shape[1])
+        ]
+        for count, (i, j) in enumerate(corners):
+            part = Registers(piece.shape, lambda place, i=i, j=j: tile.at((place[0] + i, place[1] + j)))
+            part.all(in_warp)
+            slot = self.warp * STORE_BUFFERS + count % STORE_BUFFERS
+            staging = piece.moved(slot * (STORE_ROWS * STORE_COLUMNS * byte_width(element)) + (self.store_staging or 0))
+            nvvm.cp_async_bulk_wait_group(STORE_BUFFERS - 1 if count else 0, read=True)
+            self.machine.sync_warp()
+            self.swizzled.write([staging], in_warp, [part])
+            publish_shared_writes()
+            self.machine.sync_warp()
+            origin = window.origin[0] + self.warp * STORE_ROWS + i, window.origin[1] + j
+            transfer = self.maps.plan(op.buffer, Window(piece.shape, window.position, origin, window.extent), piece)
+            assert transfer is not None
+            with self.mover.only_if(self._is_first_of(WARP)):
+                self.maps.store(transfer, staging)
+        return None
+
+    def _reserve_store_staging(self) -> bool:
+        size = self.schedule.threads // WARP * STORE_BUFFERS * STORE_ROWS * STORE_COLUMNS * 2
+        if self.store_staging is None and self.machine.shared_bytes + PATTERN_BYTES + size <= self.shared_limit:
+            self.store_staging = self.machine.reserve_shared(size, PATTERN_BYTES)
+        return self.store_staging is not None

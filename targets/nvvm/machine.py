@@ -1,0 +1,113 @@
+"""A thread of an NVIDIA GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from ferrule.lowering.threads.indices import Indices
+from ferrule.lowering.values import Term, byte_width, create, integer
+from ferrule.targets.kernel import KernelFrame
+from ferrule.targets.pointers import PointerMachine, elements_of, offset_by, pointer_type, vector_of
+
+GLOBAL, SHARED = 1, 3
+WARP, ALL_LANES = 32, -1
+SHARED_SYMBOL, SHARED_ALIGNMENT = "shared_memory", 1024
+# Upstream's conversion would call libdevice for these, which is slow to link; each is one instruction.
+INTRINSICS = {
+    "math.fma": "fma",
+    "math.absf": "fabs",
+    "math.sqrt": "sqrt",
+    "math.floor": "floor",
+    "math.ceil": "ceil",
+    "math.copysign": "copysign",
+    "arith.maxnumf": "maxnum",
+    "arith.minnumf": "minnum",
+    "arith.maximumf": "maximum",
+    "arith.minimumf": "minimum",
+}
+
+
+def parameter_types(frame: KernelFrame) -> list[ir.Type]:
+    return [pointer_type(GLOBAL)] * (len(frame.elements) + frame.may_fault) + [integer(64)] * len(frame.size_names)
+
+
+def intrinsic(name: str, result: ir.Type, operands: Sequence[ir.Value]) -> ir.Value:
+    return llvm.call_intrinsic(result, f"llvm.nvvm.{name}", operands, [], [])
+
+
+class CudaMachine(PointerMachine):
+    subgroup = WARP
+
+    def __init__(self, frame: KernelFrame, function: ir.Operation) -> None:
+        arguments = list(function.regions[0].blocks[0].arguments)
+        self.buffers = arguments[: len(frame.elements)]
+        if frame.may_fault:
+            self.fault_word = arguments[len(frame.elements)]
+        with ir.InsertionPoint(function):
+            array, linkage = ir.Type.parse("!llvm.array<0 x i8>"), ir.Attribute.parse("#llvm.linkage<external>")
+            llvm.mlir_global(array, SHARED_SYMBOL, linkage, alignment=SHARED_ALIGNMENT, addr_space=SHARED)
+        self.shared, self.shared_bytes = llvm.mlir_addressof(pointer_type(SHARED), SHARED_SYMBOL), 0
+        thread, *grid = (create(f"nvvm.read.ptx.sreg.{name}.x", integer(32)) for name in ("tid", "ctaid", "nctaid"))
+        numbers = *grid, *arguments[len(arguments) - len(frame.size_names) :]
+        self.workgroup, self.workgroups, *self.sizes = (Term(n).cast(integer(frame.index_width)).value for n in numbers)
+        self.indices = Indices(frame.index_width, thread)
+
+    def reserve_shared(self, size: int, alignment: int) -> int:
+        start = -(-self.shared_bytes // alignment) * alignment
+        self.shared_bytes = start + size
+        return start
+
+    def allocate_shared(self, unit: ir.Type, count: int) -> ir.Value:
+        with self.indices.at_entry:
+            return offset_by(self.shared, integer(8), self.reserve_shared(count * byte_width(unit), 16))
+
+    def barrier(self) -> None:
+        nvvm.barrier0()
+
+    def sync_warp(self) -> None:
+        nvvm.bar_warp_sync(self.indices.int32(ALL_LANES))
+
+    def shuffle(self, value: ir.Value, flipped_bit: int, kind: nvvm.ShflKind = nvvm.ShflKind.bfly) -> ir.Value:
+        if value.type.width == 64:
+            bits = Term(value).bitcast(integer(64))
+            low, high = (Term(self.shuffle(x.cast(integer(32)).value, flipped_bit)) for x in (bits, bits >> 32))
+            return (low.cast(bits.element) | high.cast(bits.element) << 32).bitcast(value.type).value
+        mask, operand, clamp = map(self.indices.int32, (ALL_LANES, flipped_bit, WARP - 1))
+        return nvvm.shfl_sync(value.type, mask, value, operand, clamp, kind)
+
+    def scalar(
+        self,
+        name: str,
+        result: ir.Type,
+        operands: Sequence[ir.Value],
+        attributes: Mapping[str, ir.Attribute],
+        at: ir.Location,
+    ) -> ir.Value:
+        if name in INTRINSICS:
+            return super().scalar(f"llvm.intr.{INTRINSICS[name]}", result, operands, {}, at)
+        if name in ("math.exp2", "arith.divf") and isinstance(result, ir.F32Type):
+            is_approximate = "afn" in str(attributes.get("fastmath"))
+            if name == "math.exp2":
+                return intrinsic("ex2.approx.ftz" if is_approximate else "ex2.approx", result, operands)
+            if is_approximate:
+                return intrinsic("div.approx.ftz.f", result, operands)
+        return super().scalar(name, result, operands, attributes, at)
+
+    def pack(self, values: Sequence[ir.Value], element: ir.Type) -> ir.Value:
+        pair = vector_of([values[0], values[-1]])
+        return llvm.bitcast(integer(32), create("arith.truncf", ir.VectorType.get([2], element), [pair]))
+
+    def unpack(self, word: ir.Value, half: int, element: ir.Type) -> ir.Value:
+        f32 = ir.F32Type.get()
+        if isinstance(element, ir.F16Type):
+            return create("arith.extf", f32, [elements_of(llvm.bitcast(ir.VectorType.get([2], element), word))[half]])
+        name, operand = ("arith.andi", -1 << 16) if half else ("arith.shli", 16)
+        return create("arith.bitcast", f32, [create(name, word.type, [word, self.indices.int32(operand)])])
+
+    def wait_for_earlier_launch(self) -> None:
+        """Until here the kernel overlaps the one before it, so it must not have touched global memory."""
+        nvvm.griddepcontrol(nvvm.GridDepActionKind.wait)
+        nvvm.griddepcontrol(nvvm.GridDepActionKind.launch_dependents)

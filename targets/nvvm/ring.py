@@ -1,0 +1,54 @@
+"""A ring of slots in shared memory that one warpgroup fills and the others drain."""
+
+from __future__ import annotations
+
+from mlir import ir
+from mlir.dialects import llvm, nvvm
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.values import Term, integer
+from ferrule.targets.nvvm.machine import CudaMachine
+from ferrule.targets.nvvm.swizzle import PATTERN_BYTES
+from ferrule.targets.pointers import pointer_type
+
+WAIT_HINT_NANOSECONDS = 10_000_000
+FULL, EMPTY = 0, 1
+
+
+class Ring:
+    """Each slot has a barrier that says it is full and one that says it is empty. Each thread counts its own turns."""
+
+    def __init__(self, machine: CudaMachine, depth: int, slot_bytes: int) -> None:
+        self.machine, self.indices, self.depth, self.slot_bytes = machine, machine.indices, depth, slot_bytes
+        self.start = machine.reserve_shared(depth * slot_bytes, PATTERN_BYTES)
+        self.turns = llvm.alloca(pointer_type(), self.indices.int32(1), integer(32))
+        llvm.store(self.indices.int32(0), self.turns)
+
+    def allocate_barriers(self) -> None:
+        self.barriers = self.machine.allocate_shared(integer(64), 2 * self.depth)
+
+    def initialize(self, fillers: int, drainers: int) -> None:
+        for slot in range(self.depth):
+            for kind, count in ((FULL, fillers), (EMPTY, drainers)):
+                nvvm.mbarrier_init(self.barrier(kind, Expr.of(slot)), self.indices.int32(count))
+
+    def barrier(self, kind: int, slot: Expr) -> ir.Value:
+        return self.machine.address(self.barriers, integer(64), slot + kind * self.depth)
+
+    def _slot(self, turn: Term) -> Expr:
+        return self.indices.variable(turn.apply("arith.remui", self.depth).cast(self.indices.type).value)
+
+    def acquire(self, kind: int) -> Expr:
+        """Wait until the next slot is full, or empty, and give its number."""
+        turn = Term(llvm.load(integer(32), self.turns))
+        llvm.store((turn + 1).value, self.turns)
+        slot, lap = self._slot(turn), turn.apply("arith.divui", self.depth)
+        # A fresh barrier counts as having completed an odd phase, so the first lap finds every slot empty.
+        parity = (lap + int(kind == EMPTY)) & 1
+        nvvm.mbarrier_try_wait_parity(self.barrier(kind, slot), parity.value, self.indices.int32(WAIT_HINT_NANOSECONDS))
+        return slot
+
+    def arrive(self, kind: int, age: int = 0) -> None:
+        """Arrive at the slot that was acquired `age` turns before the latest."""
+        slot = self._slot(Term(llvm.load(integer(32), self.turns)) - (1 + age))
+        nvvm.mbarrier_arrive(None, self.barrier(kind, slot))

@@ -1,0 +1,97 @@
+"""Tiles in shared memory, in the swizzled form that TMA writes and wgmma reads."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from mlir import ir
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.threads.layout import Layout
+from ferrule.lowering.threads.registers import VECTOR_BYTES, Mover, Place, Registers
+from ferrule.lowering.values import byte_width, integer
+
+PATTERN_BYTES = 1024  # The swizzle repeats after this, so every tile starts on a multiple of it.
+
+
+@dataclass(frozen=True)
+class SwizzledTile:
+    """The tile is cut, along its contiguous axis, into panels whose lines are `swizzle` bytes long.
+
+    Within a panel, the 16-byte pieces of each line are permuted by the line's address.
+    """
+
+    shape: tuple[int, ...]
+    element: ir.Type
+    along: int
+    start: Expr  # In bytes, from the start of shared memory.
+
+    @property
+    def itemsize(self) -> int:
+        return byte_width(self.element)
+
+    @property
+    def swizzle(self) -> int:
+        return math.gcd(self.shape[self.along] * self.itemsize, 128)
+
+    @property
+    def line_length(self) -> int:
+        return self.swizzle // self.itemsize
+
+    @property
+    def lines(self) -> int:
+        return self.shape[1 - self.along]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape) * self.itemsize
+
+    @property
+    def padded_size(self) -> int:
+        return -(-self.size // PATTERN_BYTES) * PATTERN_BYTES
+
+    def moved(self, by: Expr | int) -> SwizzledTile:
+        return replace(self, start=self.start + by)
+
+    def offset(self, row: Expr | int, column: Expr | int) -> Expr:
+        """Where an element would lie in the tile if there were no swizzle."""
+        line, position = map(Expr.of, (row, column) if self.along else (column, row))
+        panel = position // self.line_length
+        return (panel * self.lines + line) * self.swizzle + position % self.line_length * self.itemsize
+
+
+class SwizzledAccess:
+    """Moves registers to and from swizzled tiles, as 32-bit words."""
+
+    def __init__(self, mover: Mover, shared: ir.Value) -> None:
+        self.mover, self.machine, self.indices, self.shared = mover, mover.machine, mover.indices, shared
+
+    def _word(self, tile: SwizzledTile, layout: Layout, place: Place) -> Expr:
+        indices = self.indices
+        offset = tile.offset(*(indices.start(layout[axis], tile.shape[axis]) + place[axis] for axis in (0, 1)))
+        repeats = offset.constant // PATTERN_BYTES * PATTERN_BYTES
+        word = indices.emit((offset - repeats) // 4)
+        line = indices.binary("arith.shrui", word, indices.constant(3))
+        flips = indices.binary("arith.andi", line, indices.constant(tile.swizzle // 4 - 4))
+        return indices.variable(indices.binary("arith.xori", word, flips)) + (tile.start + repeats) // 4
+
+    @staticmethod
+    def _runs(tile: SwizzledTile, layout: Layout) -> list[list[Place]]:
+        length = min(layout[tile.along].run, VECTOR_BYTES // tile.itemsize) if layout.along == tile.along else 1
+        return layout.runs(tile.shape, length)
+
+    def write(self, tiles: list[SwizzledTile], layout: Layout, sources: list[Registers]) -> None:
+        """Tiles of one shape are written together, since they are computed from the same values."""
+        for run in self._runs(tiles[0], layout):
+            for tile, source in zip(tiles, sources, strict=True):
+                words = self.mover.to_units([source.at(place) for place in run], tile.element)
+                self.machine.store(self.shared, words[0].type, self._word(tile, layout, run[0]), words)
+
+    def read(self, tile: SwizzledTile, layout: Layout) -> dict[Place, ir.Value]:
+        values, unit = {}, tile.element if tile.itemsize == 4 else integer(32)
+        for run in self._runs(tile, layout):
+            count = len(run) * tile.itemsize // 4
+            words = self.machine.load(self.shared, unit, self._word(tile, layout, run[0]), count)
+            values |= {place: self.mover.from_units(words, i, tile.element) for i, place in enumerate(run)}
+        return values

@@ -1,0 +1,150 @@
+"""Reads a fully lowered module into the plan that the runtime follows."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import ml_dtypes  # noqa: F401  Registers bfloat16 with NumPy.
+import numpy as np
+from mlir import ir
+
+from ferrule.dialect.definition import STRING, read_attribute
+from ferrule.dialect.diagnostics import Diagnostic, describe_location
+from ferrule.dialect.expr import Expr
+from ferrule.dialect.types import dtype_name
+from ferrule.lowering import buffers, functions
+from ferrule.lowering.dataflow import CONDITIONS, Condition
+from ferrule.lowering.functions import REQUIRES, SHAPE, SIZE, WEIGHT, Shape
+from ferrule.lowering.target import Target
+from ferrule.lowering.tile.programs import EXTENTS, TILES
+from ferrule.runtime import plan
+from ferrule.targets.kernel import INDEX_32_LIMIT, LAUNCH, LAUNCH_SPEC, LaunchSpec
+
+NESTING = "ferrule.nesting"
+
+
+def _size(size: Expr) -> plan.Size:
+    return size.constant if size.is_constant else str(size)
+
+
+def _sizes(sizes: Shape) -> tuple[plan.Size, ...]:
+    return tuple(map(_size, sizes))
+
+
+def _spec(value: ir.Value, shape: Shape) -> plan.TensorSpec:
+    return plan.TensorSpec(_sizes(shape), dtype_name(value.type.element_type))
+
+
+def _constant_array(op: ir.Operation) -> np.ndarray:
+    value, element = op.attributes["value"], op.result.type.element_type
+    if isinstance(element, ir.BF16Type):  # The bindings cannot hand these over as they are.
+        text = op.get_asm(use_local_scope=True).partition("dense<")[2].rpartition("> :")[0]
+        if text.startswith('"0x'):
+            return np.frombuffer(bytes.fromhex(text[3:-1]), "bfloat16").reshape(op.result.type.shape)
+        numbers = text.replace("[", "").replace("]", "").split(",")
+        values = [ir.FloatAttr(ir.Attribute.parse(f"{number} : bf16")).value for number in numbers]
+        return np.array(values, "bfloat16").reshape(op.result.type.shape)
+    if element == ir.IntegerType.get_signless(1):
+        return np.array([bool(flag) for flag in value]).reshape(op.result.type.shape)
+    return np.array(value)
+
+
+class Packager:
+    def __init__(
+        self, module: ir.Module, target: Target, binaries: Mapping[str, bytes], has_64_bit_indices: bool
+    ) -> None:
+        self.module, self.target, self.binaries, self.has_64_bit_indices = module, target, binaries, has_64_bit_indices
+        self.dispatches = functions.dispatches(module)
+        self.distinct_binaries = list(dict.fromkeys(binaries.values()))
+        self.weights: dict[str, plan.TensorSpec] = {}
+        self.constants: dict[str, np.ndarray] = {}
+
+    def program(self) -> plan.Program:
+        kernels = tuple(self._kernel(name, dispatch) for name, dispatch in self.dispatches.items())
+        entries = tuple(map(self._entry, functions.entries(self.module)))
+        return plan.Program(
+            self.target.name, tuple(self.distinct_binaries), kernels, entries, self.weights, self.constants
+        )
+
+    def _kernel(self, name: str, dispatch: ir.Operation) -> plan.Kernel:
+        launch: LaunchSpec = read_attribute(dispatch, LAUNCH, LAUNCH_SPEC)
+        if name not in self.binaries:
+            raise Diagnostic.at(dispatch, "has no kernel")
+        return plan.Kernel(
+            name,
+            self.distinct_binaries.index(self.binaries[name]),
+            _size(read_attribute(dispatch, TILES, SIZE)),
+            launch.max_workgroups,
+            launch.threads,
+            launch.shared_bytes,
+            tuple(functions.size_names(dispatch)),
+            tuple(
+                plan.TensorMap(
+                    m.buffer, m.itemsize, _sizes(tuple(m.extents)), _sizes(tuple(m.strides)), tuple(m.box), m.swizzle
+                )
+                for m in launch.tensor_maps
+            ),
+            launch.may_fault,
+            launch.overlaps,
+            tuple(launch.features),
+        )
+
+    def _weight(self, host: ir.Operation, name: str, spec: plan.TensorSpec) -> plan.Buffer:
+        if self.weights.setdefault(name, spec) != spec:
+            raise Diagnostic.at(host, f"gives the weight '{name}' another shape or type than an earlier use")
+        return plan.Buffer("weight", list(self.weights).index(name))
+
+    def _entry(self, host: ir.Operation) -> plan.Entry:
+        places: dict[ir.Value, plan.Buffer] = {}
+        inputs = []
+        arguments = host.regions[0].blocks[0].arguments
+        for value, slot, shape in zip(
+            arguments, functions.slot_attributes(host), functions.slot_shapes(host), strict=True
+        ):
+            if WEIGHT in slot:
+                places[value] = self._weight(host, STRING.decode(slot[WEIGHT]), _spec(value, shape))
+            else:
+                places[value] = plan.Buffer("input", len(inputs))
+                inputs.append(_spec(value, shape))
+        for op in functions.children(host, "arith.constant"):
+            if isinstance(op.result.type, ir.ShapedType):
+                name = f"ferrule.constant.{len(self.constants)}"
+                self.constants[name] = _constant_array(op)
+                places[op.result] = self._weight(
+                    host, name, _spec(op.result, tuple(map(Expr.of, op.result.type.shape)))
+                )
+
+        conditions = list(read_attribute(host, REQUIRES, CONDITIONS))
+        preparations: list[plan.Launch] = []
+        launches: list[plan.Launch] = []
+        for call in functions.children(host, "func.call"):
+            slots, callee = read_attribute(call, buffers.BUFFERS, buffers.SLOTS), buffers.callee_name(call)
+            places.update((result, plan.Buffer(*slot)) for result, slot in zip(call.results, slots, strict=True))  # type: ignore[arg-type]
+            tensors = [value for value in (*call.operands, *call.results) if isinstance(value.type, ir.ShapedType)]
+            locations = call.location.locations if call.location.is_a_fused() else [call.location]
+            sources = tuple(dict.fromkeys(filter(None, map(describe_location, locations))))
+            launch = plan.Launch(
+                list(self.dispatches).index(callee), tuple(places[value] for value in tensors), sources
+            )
+            (preparations if slots[0][0] == "prepared" else launches).append(launch)
+            conditions += [] if self.has_64_bit_indices else self._index_limits(self.dispatches[callee])
+
+        returned = functions.children(host, "func.return")[0].operands
+        return plan.Entry(
+            functions.symbol(host),
+            tuple(inputs),
+            tuple(map(_spec, returned, functions.slot_shapes(host, results=True))),
+            STRING.decode(host.attributes[NESTING]) if NESTING in host.attributes else None,
+            tuple(
+                plan.Requirement(_size(c.left), c.relation, _size(c.right), c.reason) for c in dict.fromkeys(conditions)
+            ),
+            tuple(_sizes(tuple(sizes)) for sizes in read_attribute(host, buffers.TEMPORARIES, buffers.TEMPORARY_SIZES)),
+            tuple(size.constant for size in read_attribute(host, buffers.PREPARED, buffers.PREPARED_SIZES)),
+            tuple(preparations),
+            tuple(launches),
+        )
+
+    def _index_limits(self, dispatch: ir.Operation) -> list[Condition]:
+        limit, reason = Expr.of(INDEX_32_LIMIT), f"the {self.target.name} target counts elements in 32 bits"
+        extents = read_attribute(dispatch, EXTENTS, SHAPE)
+        return [Condition(extent, "<=", limit, reason) for extent in extents if not extent.is_below(limit + 1)]

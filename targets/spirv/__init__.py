@@ -1,0 +1,1 @@
+"""The wgpu target: SPIR-V that any Vulkan, Metal or DirectX adapter can run."""
