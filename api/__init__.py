@@ -1,1 +1,53 @@
-"""Ferrule: a tensor compiler in Python on MLIR."""
+"""Ferrule: a tensor compiler in Python on MLIR.
+
+The names that need the compiler are imported on first use, so that running a saved program loads no MLIR.
+"""
+
+from importlib import import_module
+from typing import Any
+
+from ml_dtypes import bfloat16
+from numpy import bool, bool_, float16, float32, float64, int32, int64
+
+from ferrule.creation import arange, asarray, full, ones, zeros
+from ferrule.methods import attach_methods
+from ferrule.runtime.array import Array
+from ferrule.runtime.errors import Error
+from ferrule.runtime.executable import Executable, load
+from ferrule.runtime.tree import tree_map
+from ferrule.specs import spec
+
+_LAZY_MODULES = {
+    "compiling": "compile",
+    "jitting": "jit",
+    "tracing": "trace",
+    "ops.elementwise": """
+        add subtract multiply divide maximum minimum negative abs square reciprocal sqrt rsqrt exp log tanh erf clip
+        equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not where astype
+    """,
+    "ops.shape": "reshape transpose swapaxes broadcast_to expand_dims squeeze split",
+    "ops.indexing": "take",
+    "ops.reduction": "sum prod mean var std max min any all",
+    "ops.products": "matmul dot_general",
+}
+_LAZY = {name: module for module, names in _LAZY_MODULES.items() for name in names.split()}
+
+__all__ = ["Array", "Error", "Executable", "arange", "asarray", "full", "load", "ones", "spec", "tree_map", "zeros"]
+__all__ += ["bfloat16", "bool", "bool_", "float16", "float32", "float64", "int32", "int64"]
+__all__ += ["nn", *_LAZY]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "nn":
+        return import_module("ferrule.nn")
+    if name not in _LAZY:
+        raise AttributeError(f"module 'ferrule' has no attribute '{name}'")
+    globals()[name] = value = getattr(import_module(f"ferrule.{_LAZY[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+attach_methods(Array)

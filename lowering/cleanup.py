@@ -27,6 +27,7 @@ from ferrule.lowering.functions import (
 from ferrule.lowering.passes import register, run_upstream
 
 NESTING = "ferrule.nesting"
+_TENSORS = (ir.RankedTensorType, ir.UnrankedTensorType)
 _JSON = Codec("a string of JSON", STRING.encode, lambda attribute: json.loads(STRING.decode(attribute)))
 
 
@@ -48,7 +49,7 @@ def verify(module: ir.Module) -> None:
         elif is_early:
             for type_ in operation.results.types:
                 # A tensor of `index` is a list of sizes for tensor.reshape.
-                if isinstance(type_, ir.TensorType) and not isinstance(type_.element_type, ir.IndexType):
+                if isinstance(type_, _TENSORS) and not isinstance(type_.element_type, ir.IndexType):
                     _tensor_type(operation, "result", type_)
 
 
@@ -67,7 +68,7 @@ def _refuse_misspelt(function: ir.Operation, role: str, names: list[str], known:
 
 def _verify_entry(function: ir.Operation, weights: dict[str, TensorType]) -> None:
     inputs, results = list(signature(function).inputs), list(signature(function).results)
-    if inputs and not any(isinstance(type_, ir.TensorType) for type_ in inputs + results):
+    if inputs and not any(isinstance(type_, _TENSORS) for type_ in inputs + results):
         return  # No tensor program, but upstream's passes can still be run on it.
     _refuse_misspelt(function, "as an entry point", list(function.attributes), (NESTING,))
     if NESTING in function.attributes:

@@ -1,0 +1,47 @@
+"""Compiled programs on disk, without their weights. Whatever goes wrong here costs only a recompilation."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+
+import platformdirs
+from mlir import ir
+
+from ferrule.runtime.archive import read_program, write_program
+from ferrule.runtime.errors import Error
+from ferrule.runtime.plan import Program
+
+_PACKAGES = ("ferrule", "ferrule.dialect", "ferrule.lowering", "ferrule.runtime", "ferrule.targets")
+
+
+@cache
+def _compiler_digest() -> bytes:
+    """Changes with MLIR's version, which heads any bytecode that it writes, and with Ferrule's source."""
+    with ir.Context(), ir.Location.unknown():
+        ir.Module.create().operation.write_bytecode(bytecode := io.BytesIO())
+    digest = hashlib.sha256(bytecode.getvalue())
+    for package in _PACKAGES:
+        for path in sorted(Path(import_module(package).__path__[0]).rglob("*.py")):
+            digest.update(hashlib.sha256(path.read_bytes()).digest())
+    return digest.digest()
+
+
+def cached_program(text: str, target: str, build: Callable[[], Program]) -> Program:
+    """The program that `build` gives for this IR and target, from the disk if it is there."""
+    folder = Path(os.environ.get("FERRULE_CACHE_DIR") or platformdirs.user_cache_dir("ferrule"))
+    key = hashlib.sha256(_compiler_digest() + f"{target}\n{text}".encode()).hexdigest()
+    path = folder / f"{key}.ferrule"
+    with suppress(Error):
+        return read_program(path)[0]
+    program = build()
+    with suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        write_program(path, program, {})
+    return program

@@ -1,0 +1,109 @@
+"""From modules to an executable, and from the compiler's faults to Ferrule's errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from mlir import ir
+
+from ferrule.cache import cached_program
+from ferrule.context import at_user_line, user_error
+from ferrule.dialect.definition import STRING, new_context
+from ferrule.dialect.diagnostics import Diagnostic, describe_location
+from ferrule.lowering.cleanup import cleanup, verify
+from ferrule.lowering.functions import WEIGHT, encode_slots, entries, slot_attributes
+from ferrule.runtime.devices import resolve_target
+from ferrule.runtime.errors import Error, error
+from ferrule.runtime.executable import Executable
+from ferrule.runtime.plan import Program
+from ferrule.tracer import Weight, same_values
+from ferrule.tracing import Module
+
+_UNNAMED = "-:"  # How a location starts in text that MLIR parsed from memory.
+
+
+def explain(fault: Diagnostic | ir.MLIRError, source: str = "<text>") -> Error:
+    """A fault as one message, `file:line:col: cause`. `source` names the text that the module was parsed from."""
+    if isinstance(fault, Diagnostic):
+        kind, where, message = fault.kind, fault.where, fault.message
+    elif fault.error_diagnostics:
+        first = fault.error_diagnostics[0]
+        kind, where, message = ValueError, describe_location(first.location), first.message
+    else:
+        kind, where, message = ValueError, None, fault.message
+    if where and where.startswith(_UNNAMED):
+        where = f"{source}:{where.removeprefix(_UNNAMED)}"
+    return error(kind, f"{where}: {message}" if where else message)
+
+
+@contextmanager
+def compiler_context(source: str = "<text>") -> Iterator[None]:
+    """A new MLIR context, in which the compiler's faults become Ferrule's errors."""
+    with new_context(), ir.Location.unknown():
+        try:
+            yield
+        except (Diagnostic, ir.MLIRError) as fault:
+            raise explain(fault, source) from None
+
+
+def compile(
+    module: Module | str | Mapping[str, Module | str],
+    target: str | None = None,
+    weights: Mapping[str, Any] | None = None,
+) -> Executable:
+    """Compile a traced module, MLIR text, or a dict of them whose keys name the entries.
+
+    `weights` binds arrays by name, in place of any that a traced module captured. Compiling needs no device.
+    """
+    with at_user_line():
+        target = resolve_target(target)
+    whole = _link(module) if isinstance(module, Mapping) else _as_module(module)
+    if not isinstance(given := {} if weights is None else weights, Mapping):
+        raise user_error(TypeError, f"compile: weights must be a dict of arrays by name, not {type(given).__name__}")
+    program = cached_program(whole.text, target, lambda: _build(whole.text, target))
+    # A checkpoint may hold more than is needed, but a misspelt name must not leave a captured weight in place.
+    if whole.weights.keys() - given.keys() and (unknown := given.keys() - program.weights.keys()):
+        raise user_error(ValueError, f"compile: there is no weight named {min(map(repr, unknown))}")
+    with at_user_line():
+        return Executable(program, {**whole.weights, **given})
+
+
+def _as_module(module: Any) -> Module:
+    if not isinstance(module, (Module, str)):
+        raise user_error(TypeError, f"compile takes what fr.trace gives, or MLIR text, not {type(module).__name__}")
+    return Module(module, {}) if isinstance(module, str) else module
+
+
+def _build(text: str, target: str) -> Program:
+    # Imported here, since a program that is in the cache does not need it.
+    from ferrule.targets.pipeline import build, find_target
+
+    with compiler_context():
+        return build(ir.Module.parse(text), find_target(target))
+
+
+def _link(modules: Mapping[str, Module | str]) -> Module:
+    """One module with an entry for each key. A weight that several of them captured is bound once."""
+    if not modules or not all(isinstance(name, str) and name.isascii() and name.isidentifier() for name in modules):
+        raise user_error(ValueError, f"compile: the dict's keys must be names for its entries, not {list(modules)}")
+    weights: dict[str, Weight] = {}
+    with compiler_context():
+        linked = ir.Module.create()
+        for name, module in ((name, _as_module(each)) for name, each in modules.items()):
+            verify(parsed := ir.Module.parse(module.text))
+            cleanup(parsed)
+            if len(parsed.body.operations) != 1 or len(entries(parsed)) != 1:
+                raise user_error(ValueError, f"compile: '{name}' must be one public function, before any dispatch")
+            function = entries(parsed)[0].clone(ir.InsertionPoint(linked.body)).operation
+            slots, earlier = slot_attributes(function), list(weights.items())
+            for slot in slots:
+                if WEIGHT in slot and (own := STRING.decode(slot[WEIGHT])) in module.weights:
+                    weight = module.weights[own]
+                    shared = next((key for key, other in earlier if same_values(other, weight)), f"{name}.{own}")
+                    weights.setdefault(shared, weight)
+                    slot[WEIGHT] = STRING.encode(shared)
+            function.attributes["sym_name"] = STRING.encode(name)
+            function.attributes["arg_attrs"] = encode_slots(slots)
+        return Module(linked.operation.get_asm(enable_debug_info=True), weights)

@@ -1,0 +1,73 @@
+"""The decorator that makes a function on traced arrays a public op."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from mlir import ir
+
+from ferrule.context import active_trace, call_site, user_error
+from ferrule.creation import host_array
+from ferrule.dimension import as_int, as_sequence
+from ferrule.jitting import Jitted
+from ferrule.tracer import Tracer
+
+
+class _Immediate(Jitted):
+    """An op called outside any trace."""
+
+    has_locations = False  # One program then serves every line that calls it.
+
+    def run(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+        def operand(key: int | str, value: Any) -> Any:
+            return host_array(value) if isinstance(value, (list, tuple)) and key not in self._static else value
+
+        return self(*[operand(*pair) for pair in enumerate(args)], **{k: operand(k, v) for k, v in kwargs.items()})
+
+
+def operation(*static: str, name: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """In a trace, the op's IR and errors get the user's line; outside one, it compiles and runs at once.
+
+    `static` lists the parameters that are not operands. `name` is what errors call it.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.cache
+        def immediate() -> _Immediate:
+            return _Immediate(public, None, static, None)
+
+        @functools.wraps(function)
+        def public(*args: Any, **kwargs: Any) -> Any:
+            trace = active_trace.get()
+            if trace is None:
+                return immediate().run(args, kwargs)
+            if trace.op_name is not None:
+                return function(*args, **kwargs)
+            trace.op_name = name or function.__name__
+            try:
+                with ir.Location.file(*call_site()) if trace.has_locations else ir.Location.unknown():
+                    return function(*args, **kwargs)
+            finally:
+                trace.op_name = None
+
+        return public
+
+    return decorate
+
+
+def as_axis(axis: Any, x: Tracer, added: int = 0) -> int:
+    """An axis of `x`, or of `x` with so many axes added, counted from the front."""
+    number, rank = as_int(axis, "an axis"), x.ndim + added
+    if not -rank <= number < rank:
+        raise user_error(ValueError, f"axis {number} is out of range for {x.type}")
+    return number % rank
+
+
+def as_axes(axes: Any, x: Tracer, added: int = 0) -> list[int]:
+    """One axis or several; None stands for all."""
+    numbers = list(range(x.ndim)) if axes is None else [as_axis(axis, x, added) for axis in as_sequence(axes)]
+    if len(set(numbers)) < len(numbers):
+        raise user_error(ValueError, f"an axis is repeated in {axes}")
+    return numbers
