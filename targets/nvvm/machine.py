@@ -34,8 +34,8 @@ def parameter_types(frame: KernelFrame) -> list[ir.Type]:
     return [pointer_type(GLOBAL)] * (len(frame.elements) + frame.may_fault) + [integer(64)] * len(frame.size_names)
 
 
-def intrinsic(name: str, result: ir.Type, operands: Sequence[ir.Value]) -> ir.Value:
-    return llvm.call_intrinsic(result, f"llvm.nvvm.{name}", operands, [], [])
+def intrinsic(name: str, result: ir.Type, operands: Sequence[ir.Value], at: ir.Location) -> ir.Value:
+    return llvm.call_intrinsic(result, f"llvm.{name}", operands, [], [], loc=at)
 
 
 class CudaMachine(PointerMachine):
@@ -87,13 +87,13 @@ class CudaMachine(PointerMachine):
         at: ir.Location,
     ) -> ir.Value:
         if name in INTRINSICS:
-            return super().scalar(f"llvm.intr.{INTRINSICS[name]}", result, operands, {}, at)
+            return intrinsic(INTRINSICS[name], result, operands, at)
         if name in ("math.exp2", "arith.divf") and isinstance(result, ir.F32Type):
             is_approximate = "afn" in str(attributes.get("fastmath"))
             if name == "math.exp2":
-                return intrinsic("ex2.approx.ftz" if is_approximate else "ex2.approx", result, operands)
+                return intrinsic("nvvm.ex2.approx.ftz" if is_approximate else "nvvm.ex2.approx", result, operands, at)
             if is_approximate:
-                return intrinsic("div.approx.ftz.f", result, operands)
+                return intrinsic("nvvm.div.approx.ftz.f", result, operands, at)
         return super().scalar(name, result, operands, attributes, at)
 
     def pack(self, values: Sequence[ir.Value], element: ir.Type) -> ir.Value:

@@ -22,7 +22,6 @@ from ferrule.targets.kernel import kernel_modules
 
 LEGALIZED = "ferrule.legalized"
 EXACT_MATH = ("absf", "ceil", "copysign", "floor", "fma", "roundeven", "sqrt")
-F32_MATH = ("exp2", "log")
 
 
 def _bits(value: Term) -> Term:
@@ -139,10 +138,12 @@ class _Legalizer:
                 return self._opaque(_bits(operands[0] * operands[1]), element)
             case "arith.divf" if "afn" not in str(op.attributes["fastmath"]):
                 return self._divide(*operands)
+            case "math.exp2" if element.width == 32:
+                return operands[0].apply("spirv.GL.Exp2")
             case "math.log" if element.width == 32:
                 return self._logarithm(operands[0])
         dialect, _, function = name.partition(".")
-        if dialect == "math" and function not in EXACT_MATH + F32_MATH * (element == ir.F32Type.get()):
+        if dialect == "math" and function not in EXACT_MATH:
             raise Diagnostic.at(
                 op, f"on {operands[0].element} is not available on the wgpu target", NotImplementedError
             )
