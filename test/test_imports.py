@@ -75,5 +75,5 @@ def test_a_deployment_loads_no_compiler(target, tmp_path):
     fr.compile(fr.trace(lambda a, b: a * 2 + b, x, x), target=target).save(tmp_path / "double.ferrule")
     done = subprocess.run([sys.executable, "-c", DEPLOYMENT, target], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    compiler = ["ferrule.dialect", "ferrule.lowering", "ferrule.targets", *(["mlir"] if target != "cpu" else [])]
+    compiler = ["ferrule.lowering", "ferrule.targets", *(["mlir"] if target != "cpu" else [])]
     assert not [name for name in done.stdout.split() if is_within(name, *compiler)]

@@ -74,7 +74,7 @@ def layer():
     """A case that uses every kind of kernel and named sizes, and its module's text."""
     case = next(case for case in CASES if case.name == "fused-bert-named")
     module = fr.trace(lambda *xs: case.function(fr, *xs), *(fr.spec(x.shape, x.dtype) for x in case.inputs))
-    return case, module.operation.get_asm(enable_debug_info=True)
+    return case, module.text
 
 
 def resumed_stage_by_stage(text, target):

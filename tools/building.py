@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16", which safetensors asks for.
 import numpy as np
+from ferrule.cache import cached_program
 from ferrule.runtime.devices import resolve_target
 from ferrule.runtime.executable import Executable
 from ferrule.targets.pipeline import build, find_target
@@ -24,5 +25,6 @@ def build_executable(path: str, target: str | None, weights_path: str | None) ->
     target = resolve_target(target)
     weights = read_weights(weights_path) if weights_path else {}
     with Source.read(path).parsed() as module:
-        program = build(module, find_target(target))
+        text = module.operation.get_asm(enable_debug_info=True)
+        program = cached_program(text, target, lambda: build(module, find_target(target)))
     return Executable(program, weights)
