@@ -37,7 +37,8 @@ class Source:
                 self._name_locations(module)
                 yield module
             except Diagnostic as fault:
-                raise InputError(fault.message, fault.where) from None
+                # A module that the file leaves implicit is at line 0.
+                raise InputError(fault.message, fault.where and fault.where.removesuffix(":0:0")) from None
             except ir.MLIRError as fault:
                 raise self._explain(fault) from None
 
