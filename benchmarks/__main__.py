@@ -10,11 +10,11 @@ import statistics
 import sys
 
 import torch
-from ferrule.runtime.files import atomic_write
 
 from benchmarks.rows import ROWS
 from benchmarks.trial import PEERS, Result, Settings
 from benchmarks.workers import run_trials
+from ferrule.runtime.files import atomic_write
 
 COLUMNS = "{:21} {:28} {:>8} {:>10} {:>9} {:8} {:>6} {:>5} {:>8} {:>10}"
 HEADINGS = ("row", "sizes", "launches", "ferrule µs", "peer µs", "peer", "ratio", "goal", "error", "peer error")

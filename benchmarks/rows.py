@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
-import ferrule as fr
 import torch
 import torch.nn.functional as F
 from torch import bfloat16, float32, randn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+import ferrule as fr
 from benchmarks.row import Row, Work
 from examples.bert import encoder_layer
 

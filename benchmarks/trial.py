@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import ferrule as fr
 import torch
 
+import ferrule as fr
 from benchmarks.row import Row
 from benchmarks.timing import as_cuda_graph, median_microseconds
 

@@ -6,8 +6,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import ferrule as fr
 import numpy as np
+
+import ferrule as fr
 
 Tensor = Any  # A traced, device or NumPy array.
 Affine = tuple[Tensor, Tensor]  # A weight and its bias.

@@ -8,13 +8,14 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-import ferrule as fr
 import numpy as np
 from bert import TOKEN_SPECS, Bert
 from huggingface_hub import snapshot_download
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
+
+import ferrule as fr
 
 DEFAULT_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 MODEL_FILES = ["config.json", "model.safetensors", "tokenizer.json"]

@@ -9,6 +9,7 @@ import shutil
 import tempfile
 
 import pytest
+
 from ferrule.runtime.devices import open_device
 from ferrule.runtime.errors import Error
 

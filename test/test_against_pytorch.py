@@ -1,9 +1,9 @@
 """Comparisons with PyTorch itself, where it is installed."""
 
-import ferrule as fr
 import numpy as np
 import pytest
 
+import ferrule as fr
 from examples.bert import TOKEN_SPECS, Bert
 
 torch = pytest.importorskip("torch")

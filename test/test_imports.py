@@ -6,9 +6,10 @@ import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
-import ferrule as fr
 import numpy as np
 import pytest
+
+import ferrule as fr
 
 ROOT = Path(__file__).parents[1]
 MAY_IMPORT = {

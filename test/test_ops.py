@@ -2,8 +2,9 @@
 
 import subprocess
 
-import ferrule as fr
 import pytest
+
+import ferrule as fr
 from op_table import CASES
 
 

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
-import ferrule as fr
 import numpy as np
 import pytest
+
+import ferrule as fr
 from ferrule.runtime.devices import resolve_target
 from ferrule.targets.pipeline import find_target, lower
 from ferrule.tools.source import Source

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import ml_dtypes  # noqa: F401  It teaches NumPy the name "bfloat16", which safetensors asks for.
 import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file
+
 from ferrule.cache import cached_program
 from ferrule.runtime.devices import resolve_target
 from ferrule.runtime.executable import Executable
 from ferrule.targets.pipeline import build, find_target
 from ferrule.tools.console import InputError
 from ferrule.tools.source import Source
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
 
 
 def read_weights(path: str) -> dict[str, np.ndarray]:

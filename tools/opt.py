@@ -10,11 +10,12 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 
+from mlir import ir
+
 from ferrule.tools.console import STANDARD_STREAM, InputError, command, write_output
 from ferrule.tools.expectations import find_expectations, find_surprises
 from ferrule.tools.pass_list import Step, from_flag, make_step, print_passes, split_pipeline
 from ferrule.tools.source import Source
-from mlir import ir
 
 SPLIT_MARKER = "// -----"
 SWITCHES = {

@@ -8,13 +8,14 @@ import signal
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from mlir import ir
+from mlir._mlir_libs import _mlir
+from mlir.passmanager import PassManager
+
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.lowering.passes import PASSES, run_upstream
 from ferrule.targets.pipeline import find_target
 from ferrule.tools.console import InputError
-from mlir import ir
-from mlir._mlir_libs import _mlir
-from mlir.passmanager import PassManager
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import ml_dtypes
 import numpy as np
+
 from ferrule.runtime.devices import describe_devices, family_of
 from ferrule.runtime.executable import Executable, load
 from ferrule.runtime.files import atomic_write

@@ -6,10 +6,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
+from mlir import ir
+
 from ferrule.dialect.definition import new_context, walk
 from ferrule.dialect.diagnostics import Diagnostic, describe_location
 from ferrule.tools.console import STANDARD_STREAM, InputError, read_input
-from mlir import ir
 
 BYTECODE_MAGIC = b"ML\xefR"
 UNNAMED = "-"  # What MLIR calls a source that it parsed from memory.

@@ -5,9 +5,9 @@ import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import ferrule as fr
 import numpy as np
 
+import ferrule as fr
 from op_table import reference
 from op_table.inputs import Input, f32, f64
 

@@ -6,12 +6,13 @@ import os
 import sys
 from pathlib import Path
 
-import ferrule as fr
 import ml_dtypes
 import numpy as np
 import pytest
-from ferrule.lowering.passes import PASSES
 from safetensors.numpy import save_file
+
+import ferrule as fr
+from ferrule.lowering.passes import PASSES
 
 MODULE = """// Adds a row to each row.
 func.func @shift(%x: tensor<?x3xf32>, %row: tensor<3xf32> {ferrule.weight = "row"}) -> tensor<?x3xf32> {
