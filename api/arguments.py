@@ -104,7 +104,8 @@ class Parameters:
             self._signature.bind(*args, **kwargs)
         except TypeError as reason:
             raise user_error(TypeError, f"{self.function_name}: {reason}") from None
-        return [self._describe(key, value) for key, value in (*enumerate(args), *kwargs.items())]
+        given: list[tuple[Key, Any]] = [*enumerate(args), *kwargs.items()]
+        return [self._describe(key, value) for key, value in given]
 
     def _describe(self, key: Key, value: Any) -> Argument:
         name = key if isinstance(key, str) else None

@@ -83,7 +83,7 @@ def show_size(size: Expr) -> int | Dimension:
 
 
 def as_int(value: Any, what: str) -> int:
-    if not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+    if not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
         raise user_error(TypeError, f"{what} must be an integer, not {value!r}")
     return operator.index(value)
 
@@ -94,7 +94,7 @@ def as_size(value: Any, what: str = "a size") -> Expr:
 
 def as_sequence(value: Any) -> tuple[Any, ...]:
     """Where NumPy takes one integer or several."""
-    is_many = isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1)
+    is_many = isinstance(value, Iterable) and not isinstance(value, str) and getattr(value, "ndim", 1) > 0
     return tuple(value) if is_many else (value,)
 
 

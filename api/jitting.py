@@ -107,7 +107,7 @@ class Jitted(Traceable):
 def jit(
     function: Callable[..., Any] | None = None, /, *, target: str | None = None, static: Any = (), specs: Any = None
 ) -> Any:
-    """Compile a function at its first call with each new set of shapes and types. Also a decorator, with or without options.
+    """Compile a function at its first call with each new set of shapes and types. It also serves as a decorator.
 
     `target` defaults to that of the first device array among the arguments, or else to the default target.
     `static` lists, by name or position, the parameters whose values are fixed at tracing.

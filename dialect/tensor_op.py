@@ -40,8 +40,8 @@ def require_axes(axes: Sequence[int], operand: TensorType) -> None:
 
 
 @cache
-def _rule_parameters(cls: type[TensorOp]) -> list[str]:
-    return list(inspect.signature(cls.rule).parameters)
+def _parameters(rule: Callable[..., TensorType]) -> list[str]:
+    return list(inspect.signature(rule).parameters)
 
 
 class TensorOp(Op):
@@ -56,7 +56,7 @@ class TensorOp(Op):
 
     @classmethod
     def infer(cls, **fields: Any) -> TensorType:
-        return cls.rule(**{name: fields[name] for name in _rule_parameters(cls)})
+        return cls.rule(**{name: fields[name] for name in _parameters(cls.rule)})
 
     @classmethod
     def build(cls, result: TensorType, index_value: Callable[[Expr], ir.Value], **fields: Any) -> ir.Value:
@@ -80,7 +80,7 @@ class TensorOp(Op):
     def verify(self) -> None:
         super().verify()
         declared = self.type_of(self.result)
-        fields = {name: self.field(name) for name in _rule_parameters(type(self))}
+        fields = {name: self.field(name) for name in _parameters(type(self).rule)}
         try:
             inferred = self.infer(**fields)
         except Diagnostic as fault:

@@ -9,6 +9,7 @@ from mlir import ir
 import ferrule.dialect.ops  # noqa: F401
 from ferrule.dialect.definition import STRING, Codec, read_attribute, view, walk
 from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.expr import Expr
 from ferrule.dialect.tensor_op import TensorOp
 from ferrule.dialect.types import TensorType, format_shape
 from ferrule.lowering.functions import (
@@ -75,7 +76,7 @@ def _verify_entry(function: ir.Operation, weights: dict[str, TensorType]) -> Non
         read_attribute(function, NESTING, _JSON)
     for position, type_ in enumerate(results):
         _tensor_type(function, f"result {position}", type_)
-    sizes = []
+    sizes: list[Expr] = []
     for position, (type_, attributes) in enumerate(zip(inputs, slot_attributes(function), strict=True)):
         role = f"argument {position}"
         tensor = _tensor_type(function, role, type_)

@@ -94,10 +94,8 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
 
 
 def counts_from_end(index: Expr) -> bool:
-    """Whether an index is negative. One with names is taken to be if it falls as each of them grows."""
-    if index.is_constant:
-        return index.constant < 0
-    return all(factor < 0 for monomial, factor in index.terms.items() if monomial)
+    """Whether an index can never be positive. One of either sign, such as `8 - n`, counts from the start."""
+    return index != 0 and (-index).is_non_negative()
 
 
 def _span(window: slice, length: Expr) -> tuple[Expr, int, Expr]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 from mlir import ir
 
@@ -13,7 +13,7 @@ from ferrule.dialect.types import FLOATS, dtype_name, element_type, itemsize
 Lowering = Callable[[Any], ir.Value]
 LOWERINGS: dict[type[Op], Lowering] = {}
 
-Size = int | ir.Value
+Size: TypeAlias = int | ir.Value
 Access = Sequence[int | None]  # For each axis of a tensor, the loop that indexes it, or None to read at 0.
 
 # Each predicate's number in `arith.cmpf`, and in `arith.cmpi` for signed and for unsigned operands.

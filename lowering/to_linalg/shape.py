@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from mlir import ir
 
 from ferrule.dialect.shape import Broadcast, Reshape, Slice, Transpose
 from ferrule.lowering.to_linalg.builders import (
+    Size,
     as_index,
     declared_sizes,
     emit,
     empty,
     generate,
+    i64,
     lowers,
     segments,
     sizes_of,
@@ -31,11 +35,20 @@ def lower_transpose(op: Transpose) -> ir.Value:
     return generate(sizes_of(op.x, op.permutation), op.x.type.element_type, [(op.x, access)], lambda x: x)
 
 
+def _reshape(x: ir.Value, sizes: Sequence[Size]) -> ir.Value:
+    values = [as_index(size) for size in sizes]
+    shape = emit("tensor.from_elements", values, ir.RankedTensorType.get([len(sizes)], ir.IndexType.get()))
+    return emit("tensor.reshape", [x, shape], ir.RankedTensorType.get(split_sizes(sizes)[0], x.type.element_type))
+
+
 @lowers(Reshape)
 def lower_reshape(op: Reshape) -> ir.Value:
-    sizes = [as_index(size) for size in declared_sizes(op.result, op.sizes)]
-    shape = emit("tensor.from_elements", sizes, ir.RankedTensorType.get([len(sizes)], ir.IndexType.get()))
-    return emit("tensor.reshape", [op.x, shape], op.result.type)
+    sizes = declared_sizes(op.result, op.sizes)
+    if len(sizes) != 1 or isinstance(sizes[0], int):
+        return _reshape(op.x, sizes)
+    # Upstream folds a reshape from vector to vector away, and with it the check that their lengths are equal.
+    both_axes = ir.ArrayAttr.get([ir.ArrayAttr.get([i64(0), i64(1)])])
+    return emit("tensor.collapse_shape", [_reshape(op.x, [1, *sizes])], op.result.type, reassociation=both_axes)
 
 
 @lowers(Slice)
