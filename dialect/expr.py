@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import math
 import operator
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -32,7 +33,7 @@ class Quotient:
     divisor: Expr
 
     def __str__(self) -> str:
-        left, right = (text if text.isalnum() else f"({text})" for text in (str(self.numerator), str(self.divisor)))
+        left, right = (text if " " not in text else f"({text})" for text in (str(self.numerator), str(self.divisor)))
         return f"({left} // {right})"
 
 
@@ -142,6 +143,11 @@ class Expr:
         return self._text
 
     @cached_property
+    def quotients(self) -> list[Quotient]:
+        """Those that are factors of its terms, and not the ones nested in them."""
+        return list({a: None for monomial, _ in self.sorted_terms for a in monomial if isinstance(a, Quotient)})
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """The names of all variables that occur."""
         atoms = (atom for monomial in self.terms for atom in monomial)
@@ -228,7 +234,8 @@ def _divide_terms(numerator: Expr, divisor: Expr) -> Expr:
 
 
 @lru_cache(maxsize=1 << 16)
-def _floor_divide(numerator: Expr, divisor: Expr) -> Expr:
+def _floor_divide(numerator: Expr, divisor: Expr, use_digits: bool = True) -> Expr:
+    """Every recursive call has fewer quotients, a smaller divisor, or no more digits to try."""
     if divisor.is_constant and (numerator.is_constant or divisor == 0):
         return Expr.of(numerator.constant // divisor.constant)
     if divisor.is_constant and divisor.constant < 0:
@@ -241,18 +248,57 @@ def _floor_divide(numerator: Expr, divisor: Expr) -> Expr:
         return whole
     if len(divisor.terms) > 1:
         return Expr({(Quotient(numerator, divisor),): 1})
-    for monomial, factor in rest.sorted_terms:
-        if factor == 1 and len(monomial) == 1 and isinstance(inner := monomial[0], Quotient):
-            others = rest - Expr({monomial: 1})
-            return whole + (others * inner.divisor + inner.numerator) // (inner.divisor * divisor)
+    if use_digits and (quotient := _divide_by_digits(numerator, divisor)) is not None:
+        return quotient
+    for inner in rest.quotients:
+        others = rest - Expr({(inner,): 1})
+        if inner not in others.quotients and not inner.divisor.quotients:
+            return whole + _floor_divide(others * inner.divisor + inner.numerator, inner.divisor * divisor, use_digits)
     # (g * a + r) // (g * d) is a // d when r lies in [0, g).
-    (divisor_factor,) = divisor.terms.values()
-    for common in sorted({math.gcd(factor, divisor_factor) for factor in rest.terms.values()} - {1}, reverse=True):
-        coarse = _divide_terms(rest - rest.constant % common, Expr.of(common))
+    ((shared, divisor_factor),) = divisor.terms.items()
+    commons = {
+        Expr({tuple((Counter(monomial) & Counter(shared)).elements()): math.gcd(factor, divisor_factor)})
+        for monomial, factor in rest.terms.items()
+    }
+    for common in sorted(commons - {ONE}, key=lambda g: (len(g.names), g.common_factor, str(g)), reverse=True):
+        coarse = _divide_terms(rest - rest.constant % common.common_factor, common)
         fine = rest - coarse * common
         if fine.is_non_negative() and fine.is_below(common):
-            return whole + coarse // _divide_terms(divisor, Expr.of(common))
+            return whole + _floor_divide(coarse, _divide_terms(divisor, common), use_digits)
     return whole + Expr({(Quotient(rest, divisor),): 1})
+
+
+def _divide_by_digits(numerator: Expr, divisor: Expr) -> Expr | None:
+    """Divide with each `x` written as `k * (x // k) + digit`, which reveals bounds that the expanded form hides."""
+    atoms = sorted({atom for monomial in numerator.terms for atom in monomial}, key=str)
+    digits: dict[str, Expr] = {}
+    higher: dict[Atom, tuple[Expr, Quotient, str]] = {}
+    for atom in atoms:
+        below = atom if isinstance(atom, Quotient) else Quotient(Expr({(atom,): 1}), ONE)
+        above = [q for q in numerator.quotients if q != atom and q.numerator == below.numerator]
+        steps = [(_divide_terms(q.divisor, below.divisor), q) for q in above]
+        if exact := [(radix, q) for radix, q in steps if radix * below.divisor == q.divisor and radix != 1]:
+            radix, quotient = min(exact, key=lambda step: (len(step[0].names), step[0].common_factor))
+            higher[atom] = radix, quotient, (name := f"#digit of {atom}")
+            digits[name] = Expr({(atom,): 1}) - radix * Expr({(quotient,): 1})
+
+    def spelt_out(atom: Atom) -> Expr:
+        if atom not in higher:
+            return Expr({(atom,): 1})
+        radix, quotient, name = higher[atom]
+        return radix * spelt_out(quotient) + Expr.variable(name, radix)
+
+    if not digits:
+        return None
+    spelt = sum((product(map(spelt_out, monomial)) * k for monomial, k in numerator.terms.items()), ZERO)
+    result = _floor_divide(spelt, divisor, use_digits=False)
+    if any(not quotient.numerator.names.isdisjoint(digits) for quotient in result.quotients):
+        return None
+
+    def restored(atom: Atom) -> Expr:
+        return digits.get(str(atom), Expr({(atom,): 1}))
+
+    return sum((product(map(restored, monomial)) * k for monomial, k in result.terms.items()), ZERO)
 
 
 @lru_cache(maxsize=1 << 16)

@@ -6,12 +6,12 @@ from mlir import ir
 
 from ferrule.dialect.definition import AFFINE_MAP, one_of, read_attribute
 from ferrule.dialect.diagnostics import Diagnostic
-from ferrule.dialect.expr import Expr, delinearize
+from ferrule.dialect.expr import Expr, linearize
 from ferrule.lowering import functions
 from ferrule.lowering.affine import apply_affine_map
 from ferrule.lowering.dataflow import Dataflow
 from ferrule.lowering.domain import KINDS, Domain, locate
-from ferrule.lowering.functions import KERNEL, POSITION
+from ferrule.lowering.functions import KERNEL, PLACEMENT
 from ferrule.lowering.nodes import Attend, Generic, Index, Node
 
 
@@ -35,22 +35,20 @@ class Dispatch:
             raise Diagnostic.at(function, f"needs ops with one common domain to be a {kind} kernel")
         (self.domain,) = domains
         operands = [*self.domain.coordinates[:3], *map(Expr.variable, self.names)]
-        self.positions: list[Expr] = []
-        for slot in functions.slot_attributes(function, results=True):
-            position = read_attribute(function, POSITION, AFFINE_MAP, slot)
-            if (position.n_inputs, len(position.results)) != (len(operands), 1):
-                raise Diagnostic.at(function, f"needs '{POSITION}' to map (batch, row, column)[sizes] to a position")
-            self.positions += apply_affine_map(position, operands)
-
-    def result_index(self, result: int) -> Index:
-        return delinearize(self.positions[result], self.flow.shapes[self.results[result]])
+        self.placements: list[Index] = []
+        for value, slot in zip(self.results, functions.slot_attributes(function, results=True), strict=True):
+            placement = read_attribute(function, PLACEMENT, AFFINE_MAP, slot)
+            if (placement.n_inputs, len(placement.results)) != (len(operands), len(self.flow.shapes[value])):
+                raise Diagnostic.at(function, f"needs '{PLACEMENT}' to map (batch, row, column)[sizes] to an index")
+            self.placements.append(apply_affine_map(placement, operands))
+        self.positions = list(map(linearize, self.placements, map(self.flow.shapes.__getitem__, self.results)))
 
     def is_per_row(self, result: int) -> bool:
         return self.flow.elements(self.results[result]) != self.domain.points
 
     def accesses(self) -> list[tuple[ir.Value, Expr]]:
         """Each tensor in memory that is read or written at a known position."""
-        reads = [(value, self.result_index(i)) for i, value in enumerate(self.results)]
+        reads = list(zip(self.results, self.placements, strict=True))
         for node, point in self.anchors.items():
             reads += [(value, index) for value, index in node.reads(point) if index is not None]
         loads = [source for value, index in reads for source in self.flow.sources(value, index)]

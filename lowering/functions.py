@@ -20,7 +20,7 @@ WEIGHT = "ferrule.weight"  # On an entry's argument: the name that it is bound b
 SIZE_NAME = "ferrule.size"  # On a kernel's `index` argument: the dimension name that it carries.
 HOST = "ferrule.host"  # On an entry that has been reduced to calls of dispatches.
 KERNEL = "ferrule.kernel"  # On a dispatch: map, reduce, contract or attention.
-POSITION = "ferrule.position"  # On a dispatch's result: where each point of the domain is stored.
+PLACEMENT = "ferrule.placement"  # On a dispatch's result: which element each point of the domain computes.
 REQUIRES = "ferrule.requires"  # On a host function: conditions on its sizes.
 
 

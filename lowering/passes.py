@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from mlir import ir
 from mlir.passmanager import PassManager
+
+from ferrule.dialect.definition import STRING, read_attribute
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.lowering.target import Target
+
+TARGET = "ferrule.target"  # On a module whose schedules or kernels were made for one target.
+RECURSION_LIMIT = 50_000  # Fusion composes a chain of ops by recursion, a few frames for each.
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,20 @@ class Pass:
     @property
     def summary(self) -> str:
         return (self.run.__doc__ or "").partition("\n")[0]
+
+    def apply(self, module: ir.Module, target: Target | None) -> None:
+        root = module.operation
+        if self.needs_target and target is not None:
+            if TARGET in root.attributes and (made_for := read_attribute(root, TARGET, STRING)) != target.name:
+                message = f"the module was lowered for {made_for}, so it cannot be compiled for {target.name}"
+                raise Diagnostic(message, root.location)
+            root.attributes[TARGET] = STRING.encode(target.name)
+        limit = sys.getrecursionlimit()
+        sys.setrecursionlimit(max(limit, RECURSION_LIMIT))
+        try:
+            self.run(module, *[target] * self.needs_target)
+        finally:
+            sys.setrecursionlimit(limit)
 
 
 PASSES: dict[str, Pass] = {}

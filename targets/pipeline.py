@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 from mlir import ir
 
-from ferrule.dialect.definition import STRING, read_attribute
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.lowering import buffers, cleanup, functions, operands, scheduler, to_linalg  # noqa: F401
 from ferrule.lowering.fusion import outline  # noqa: F401
@@ -25,9 +22,6 @@ from ferrule.targets.packaging import Packager
 from ferrule.targets.spirv import binary as spirv
 from ferrule.targets.spirv import legalize  # noqa: F401
 from ferrule.targets.spirv.machine import WGPU
-
-TARGET = "ferrule.target"  # On a module whose schedules or kernels were made for one target.
-RECURSION_LIMIT = 50_000  # Fusion composes a chain of ops by recursion, a few frames for each.
 
 COMMON_STAGES = {
     "ferrule": ("ferrule-verify", "ferrule-cleanup"),
@@ -72,31 +66,13 @@ def _backend(target: Target) -> Backend:
     return BACKENDS[target.name.partition(":")[0]]
 
 
-@contextmanager
-def _deep_recursion() -> Iterator[None]:
-    previous = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(previous, RECURSION_LIMIT))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(previous)
-
-
 def _run_passes(module: ir.Module, target: Target, last: str, after_pass: Callable[[str], None] | None) -> None:
     stages = {**COMMON_STAGES, **_backend(target).stages}
     if last not in stages:
         raise Diagnostic(f"the target {target.name} has no stage '{last}'; its stages are {', '.join(stages)}")
-    root = module.operation
-    if TARGET in root.attributes and (made_for := read_attribute(root, TARGET, STRING)) != target.name:
-        raise Diagnostic(
-            f"the module was lowered for {made_for}, so it cannot be compiled for {target.name}", root.location
-        )
     for stage, names in stages.items():
         for name in names:
-            with _deep_recursion():
-                PASSES[name].run(module, *[target] * PASSES[name].needs_target)
-            if PASSES[name].needs_target:
-                root.attributes[TARGET] = STRING.encode(target.name)
+            PASSES[name].apply(module, target)
             if after_pass:
                 after_pass(name)
         if stage == last:

@@ -53,14 +53,14 @@ def make_step(element: str, target_name: str | None) -> Step:
     if element != name:
         raise InputError(f"the pass '{name}' takes no options")
     if not PASSES[name].needs_target:
-        return Step(name, PASSES[name].run)
+        return Step(name, lambda module: PASSES[name].apply(module, None))
     if target_name is None:
         raise InputError(f"the pass '{name}' needs --target")
     try:
         target = find_target(target_name)
     except Diagnostic as fault:
         raise InputError(fault.message) from None
-    return Step(name, lambda module: PASSES[name].run(module, target))
+    return Step(name, lambda module: PASSES[name].apply(module, target))
 
 
 def _nest_upstream(element: str) -> str:

@@ -9,13 +9,13 @@ from mlir.dialects import func, tensor
 
 from ferrule.dialect.definition import AFFINE_MAP, STRING, walk
 from ferrule.dialect.diagnostics import Diagnostic
-from ferrule.dialect.expr import Expr, linearize
+from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import dtype_name
 from ferrule.lowering import functions
 from ferrule.lowering.affine import materialize, to_affine_map
 from ferrule.lowering.dataflow import CONDITIONS, Dataflow
 from ferrule.lowering.domain import BATCH, COLUMN, ROW
-from ferrule.lowering.functions import DIMS, HOST, KERNEL, POSITION, REQUIRES, SHAPE, SIZE_NAME, Shape
+from ferrule.lowering.functions import DIMS, HOST, KERNEL, PLACEMENT, REQUIRES, SHAPE, SIZE_NAME, Shape
 from ferrule.lowering.fusion.cuts import stored_values
 from ferrule.lowering.fusion.groups import Group, Grouping
 from ferrule.lowering.nodes import Generic, Node, Reshape, element_of
@@ -126,15 +126,14 @@ class _Outliner:
 
     def _outline(self, group: Group, inputs: list[ir.Value], nodes: list[Node], results: list[ir.Value]) -> str:
         """Build the group's function, and give its name or that of an equal one."""
-        positions = [linearize(group.placed[value], self.flow.shapes[value]) for value in results]
-        maps = [AFFINE_MAP.encode(to_affine_map([x], [BATCH, ROW, COLUMN], self.names)) for x in positions]
+        maps = [AFFINE_MAP.encode(to_affine_map(group.placed[v], [BATCH, ROW, COLUMN], self.names)) for v in results]
         attributes = {
             KERNEL: STRING.encode(group.domain.kind),
             "arg_attrs": functions.encode_slots(
                 [*map(self._dims, inputs), *({SIZE_NAME: STRING.encode(name)} for name in self.names)]
             ),
             "res_attrs": functions.encode_slots(
-                [self._dims(value) | {POSITION: at} for value, at in zip(results, maps, strict=True)]
+                [self._dims(value) | {PLACEMENT: at} for value, at in zip(results, maps, strict=True)]
             ),
         }
         types = [value.type for value in inputs] + [ir.IndexType.get()] * len(self.names)

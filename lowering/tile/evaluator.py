@@ -32,7 +32,7 @@ class Evaluator:
 
     def store_results(self, frame: Frame, results: Sequence[int]) -> None:
         dispatch = self.dispatch
-        tiles = [self.tile(frame, dispatch.results[i], dispatch.result_index(i)) for i in results]
+        tiles = [self.tile(frame, dispatch.results[i], dispatch.placements[i]) for i in results]
         for i, tile in zip(results, tiles, strict=True):
             self.builder.store(frame, tile, self.outputs[i], dispatch.positions[i])
 

@@ -21,5 +21,5 @@ def program_modules(module: ir.Module) -> list[ir.Operation]:
 def remove_dead_ops(program: ir.Operation) -> None:
     """Upstream's passes must assume that ops defined through IRDL have effects."""
     for op in reversed(list(walk(program))):
-        if op.results and not op.regions and not any(True for result in op.results for _ in result.uses):
+        if op.results and op.name != "scf.for" and not any(True for result in op.results for _ in result.uses):
             op.erase()

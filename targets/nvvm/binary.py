@@ -62,6 +62,17 @@ def to_nvvm(module: ir.Module) -> None:
     for kernel in kernel_modules(module):
         if functions.children(kernel, "gpu.func"):
             run_upstream(kernel, TO_NVVM)
+            for function in functions.children(kernel, "llvm.func"):
+                _read_tensor_maps_in_place(function)
+
+
+def _read_tensor_maps_in_place(function: ir.Operation) -> None:
+    """MLIR allows this attribute only once the kernel is an `llvm.func`."""
+    if "arg_attrs" in function.attributes:
+        slots = [{named.name: named.attr for named in ir.DictAttr(slot)} for slot in function.attributes["arg_attrs"]]
+        in_place = {"nvvm.grid_constant": ir.UnitAttr.get()}
+        marked = [slot | in_place if "llvm.byval" in slot else slot for slot in slots]
+        function.attributes["arg_attrs"] = functions.encode_slots(marked)
 
 
 def binaries(module: ir.Module) -> dict[str, bytes]:

@@ -18,7 +18,7 @@ from ferrule.targets.nvvm.swizzle import SwizzledTile
 from ferrule.targets.pointers import pointer_type
 
 ALIGNMENT, MAX_BOX, CLUSTER_SHARED = 16, 256, 7
-BY_VALUE = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
+BY_VALUE = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64}"
 
 
 @dataclass(frozen=True)
