@@ -63,7 +63,6 @@ def _plan(host: ir.Operation, dispatches: dict[str, ir.Operation]) -> None:
             all(value in fixed for value in call.operands if isinstance(value.type, ir.ShapedType))
             and not any(result in returned for result in call.results)
             and _is_same_in_every_call(dispatch)
-            and all(size.is_constant for size in sizes)
         )
         slots: list[Slot] = []
         for result, size in zip(call.results, sizes, strict=True):
@@ -87,10 +86,8 @@ def _plan(host: ir.Operation, dispatches: dict[str, ir.Operation]) -> None:
 
 
 def _is_same_in_every_call(dispatch: ir.Operation) -> bool:
-    """It must ignore the run-time sizes, and look up no index, since a bad one is reported by each call."""
-    sizes = [a for a in dispatch.regions[0].blocks[0].arguments if isinstance(a.type, ir.IndexType)]
-    ignores_sizes = not any(True for size in sizes for _ in size.uses)
-    return ignores_sizes and all(op.name != "tensor.extract" for op in walk(dispatch))
+    """It must take no run-time sizes, and look up no index, since a bad one is reported by each call."""
+    return not functions.size_names(dispatch) and all(op.name != "tensor.extract" for op in walk(dispatch))
 
 
 def _largest(sizes: list[Expr]) -> list[Expr]:

@@ -184,10 +184,9 @@ class Dataflow:
         if not isinstance(value, ir.DenseElementsAttr):
             raise Diagnostic.at(op, "must hold dense elements")
         shape = self._mixed(op.result.type.shape, [])
-        if len(shape) == 1 and isinstance(op.result.type.element_type, ir.IndexType | ir.IntegerType):
-            if all(use.owner.name == "tensor.reshape" and use.operand_number == 1 for use in op.result.uses):
-                self._size_lists[op.result] = tuple(Expr.of(size) for size in value)
-                return None
+        if {(use.owner.operation.name, use.operand_number) for use in op.result.uses} == {("tensor.reshape", 1)}:
+            self._size_lists[op.result] = tuple(Expr.of(size) for size in value)
+            return None
         if value.is_splat or len(value) == 0:
             return Constant(op, shape, value.get_splat_value() if len(value) else None)
         self.shapes[op.result] = shape

@@ -164,7 +164,7 @@ def _attention(dispatch: Dispatch, target: Target) -> Schedule:
         return _power_of_two(size, 16, 64) if size <= 64 else _round_up(size, 64)
 
     fills_device = _typical(domain.batch) * math.ceil(_typical(domain.rows) / 128) >= target.processors * 3 // 4
-    rows = 128 if fills_device and _typical(domain.rows) > 64 or not domain.rows.is_constant else 64
+    rows = 128 if (fills_device and _typical(domain.rows) > 64) or not domain.rows.is_constant else 64
     features, columns = padded(width), padded(value_width)
     if route == "split":
         features, columns, block = min(features, 64), min(columns, 64), 64

@@ -73,6 +73,12 @@ class Term:
     def constant(number: float, element: ir.Type) -> Term:
         return Term(create("arith.constant", element, value=number_attribute(number, element)))
 
+    @property
+    def number(self) -> float | None:
+        """The value of a scalar constant."""
+        is_constant = isinstance(self.value, ir.OpResult) and self.value.owner.name == "arith.constant"
+        return self.value.owner.attributes["value"].value if is_constant and not self.shape else None
+
     def like(self, other: Term | float) -> Term:
         return other if isinstance(other, Term) else Term.constant(other, self.element)
 

@@ -22,7 +22,7 @@ def stored_values(grouping: Grouping) -> set[ir.Value]:
         for value in reversed([value for value in group.placed if value in stored]):
             if _follows_cheaply(grouping, value, stored):
                 stored.remove(value)
-        stored |= set(filter(is_input, grouping.upstream(stored & group.placed.keys(), is_input)))
+        stored.update(list(filter(is_input, grouping.upstream(stored & group.placed.keys(), is_input))))
     return stored
 
 

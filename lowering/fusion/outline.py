@@ -73,22 +73,22 @@ class _Outliner:
             for axis, size in enumerate(self.flow.shapes[argument])
             if size.names == {str(size)}
         }
-        self.names = sorted({name for a in arguments for size in self.flow.shapes[a] for name in size.names})
-        for name in set(self.names) - self.axes_by_name.keys():
-            raise Diagnostic.at(self.flow.function, f"has no argument with an axis of exactly the size '{name}'")
 
     def rewrite_entry(self) -> None:
         flow, entry = self.flow, self.flow.function
         *old_ops, last = [op.operation for op in flow.block]
         replaced: dict[ir.Value, ir.Value] = {}
         with ir.InsertionPoint(last):
-            axes = [self.axes_by_name[name] for name in self.names]
-            sizes = [tensor.dim(argument, materialize(Expr.of(axis), {})) for argument, axis in axes]
+            sizes = {
+                name: tensor.dim(argument, materialize(Expr.of(axis), {}))
+                for name, (argument, axis) in sorted(self.axes_by_name.items())
+            }
             for group in self.grouping.groups:
                 if results := [value for value in group.placed if value in self.stored]:
                     inputs, nodes = self._contents(group, results)
-                    callee = self._outline(group, inputs, nodes, results)
-                    operands = [replaced.get(value, value) for value in inputs] + sizes
+                    names = self._size_names(group, inputs, nodes)
+                    callee = self._outline(group, inputs, nodes, results, names)
+                    operands = [replaced.get(value, value) for value in inputs] + [sizes[name] for name in names]
                     places = [node.op.location for node in nodes if node.is_anchor or node.cost] or [
                         nodes[-1].op.location
                     ]
@@ -124,25 +124,34 @@ class _Outliner:
         nodes = {self.flow.producers[value] for value in values if not is_input(value)}
         return list(filter(is_input, values)), sorted(nodes, key=self.order.__getitem__)
 
-    def _outline(self, group: Group, inputs: list[ir.Value], nodes: list[Node], results: list[ir.Value]) -> str:
+    def _size_names(self, group: Group, inputs: list[ir.Value], nodes: list[Node]) -> list[str]:
+        flow = self.flow
+        values = [*inputs, *(value for node in nodes for value in (*node.op.operands, *node.inputs, *node.results))]
+        sizes = [size for value in values for size in flow.shapes.get(value, ())]
+        sizes += [group.domain.points, *(flow.sizes[value] for value in values if value in flow.sizes)]
+        return sorted({name for size in sizes for name in size.names})
+
+    def _outline(
+        self, group: Group, inputs: list[ir.Value], nodes: list[Node], results: list[ir.Value], names: list[str]
+    ) -> str:
         """Build the group's function, and give its name or that of an equal one."""
-        maps = [AFFINE_MAP.encode(to_affine_map(group.placed[v], [BATCH, ROW, COLUMN], self.names)) for v in results]
+        maps = [AFFINE_MAP.encode(to_affine_map(group.placed[v], [BATCH, ROW, COLUMN], names)) for v in results]
         attributes = {
             KERNEL: STRING.encode(group.domain.kind),
             "arg_attrs": functions.encode_slots(
-                [*map(self._dims, inputs), *({SIZE_NAME: STRING.encode(name)} for name in self.names)]
+                [*map(self._dims, inputs), *({SIZE_NAME: STRING.encode(name)} for name in names)]
             ),
             "res_attrs": functions.encode_slots(
                 [self._dims(value) | {PLACEMENT: at} for value, at in zip(results, maps, strict=True)]
             ),
         }
-        types = [value.type for value in inputs] + [ir.IndexType.get()] * len(self.names)
+        types = [value.type for value in inputs] + [ir.IndexType.get()] * len(names)
         with ir.InsertionPoint(self.flow.function), (group.anchors or nodes)[-1].op.location:
             function = functions.create_function("unnamed", types, [value.type for value in results], attributes)
             block = function.regions[0].blocks.append(*types)
             with ir.InsertionPoint(block):
                 copies = dict(zip(inputs, block.arguments, strict=False))
-                sizes = dict(zip(self.names, list(block.arguments)[len(inputs) :], strict=True))
+                sizes = dict(zip(names, list(block.arguments)[len(inputs) :], strict=True))
                 for node in nodes:
                     self._clone(node, copies, sizes)
                 func.return_([copies[value] for value in results])

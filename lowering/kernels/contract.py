@@ -59,7 +59,7 @@ class ContractKernel(Kernel):
         for node, total in zip(products, totals, strict=True):
             (start,) = self.starting_values(frame, node)
             total *= multiplier.unscale
-            if not (start.value.owner.name == "arith.constant" and start.value.owner.attributes["value"].value == 0):
+            if start.number != 0:
                 total += start.cast(total.element)
             total = multiplier.repaired(total, partial(self._exactly, frame, node, total))
             self.values.hold(node, [total.cast(start.element)])

@@ -11,6 +11,7 @@ from ferrule.lowering.threads.fma import FmaEmitter
 from ferrule.targets.kernel import KernelFrame, LaunchSpec, kernel_modules, serialized_kernels
 from ferrule.targets.nvvm.hopper import HopperEmitter
 from ferrule.targets.nvvm.machine import CudaMachine, parameter_types
+from ferrule.targets.nvvm.tma import pass_tensor_maps_by_value
 from ferrule.targets.nvvm.wgmma import WARPGROUP
 
 HOPPER = "sm_90a"
@@ -63,16 +64,7 @@ def to_nvvm(module: ir.Module) -> None:
         if functions.children(kernel, "gpu.func"):
             run_upstream(kernel, TO_NVVM)
             for function in functions.children(kernel, "llvm.func"):
-                _read_tensor_maps_in_place(function)
-
-
-def _read_tensor_maps_in_place(function: ir.Operation) -> None:
-    """MLIR allows this attribute only once the kernel is an `llvm.func`."""
-    if "arg_attrs" in function.attributes:
-        slots = [{named.name: named.attr for named in ir.DictAttr(slot)} for slot in function.attributes["arg_attrs"]]
-        in_place = {"nvvm.grid_constant": ir.UnitAttr.get()}
-        marked = [slot | in_place if "llvm.byval" in slot else slot for slot in slots]
-        function.attributes["arg_attrs"] = functions.encode_slots(marked)
+                pass_tensor_maps_by_value(function)
 
 
 def binaries(module: ir.Module) -> dict[str, bytes]:

@@ -6,11 +6,13 @@ by TMA where it can. The other warpgroups run the rest, and meet a stage as a wa
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager
+
 from mlir import ir
 from mlir.dialects import llvm, nvvm, scf
 
 from ferrule.dialect.definition import walk
-from ferrule.dialect.expr import ONE, ZERO, Expr
+from ferrule.dialect.expr import ZERO, Expr
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.threads.emitter import Emitter, operations, shape_of
 from ferrule.lowering.threads.layout import Layout, for_copying
@@ -22,7 +24,7 @@ from ferrule.targets.nvvm import wgmma
 from ferrule.targets.nvvm.machine import ALL_LANES, WARP, CudaMachine
 from ferrule.targets.nvvm.ring import EMPTY, FULL, Ring
 from ferrule.targets.nvvm.swizzle import PATTERN_BYTES, SwizzledAccess, SwizzledTile
-from ferrule.targets.nvvm.tma import TensorMaps, Transfer, publish_shared_writes
+from ferrule.targets.nvvm.tma import TensorMaps, Transfer, fence_shared_memory
 from ferrule.targets.nvvm.wgmma import WARPGROUP
 
 # Registers for each feeding and each multiplying thread, by whether the feeder computes tiles itself.
@@ -129,8 +131,9 @@ class HopperEmitter(Emitter):
             user = user.parent
         return siblings.index(user)
 
-    def _is_first_of(self, threads: int) -> ir.Value:
-        return self.indices.is_below(self.indices.digit(1, threads), ONE)
+    def _in_one_lane(self) -> AbstractContextManager[None]:
+        """Unlike a test of the thread's id, this lets the assembler keep the operands in uniform registers."""
+        return self.mover.only_if(nvvm.elect_sync(integer(1)))
 
     def emit_op(self, op: ir.Operation) -> None:
         if not self.is_feeder:
@@ -146,7 +149,7 @@ class HopperEmitter(Emitter):
     def _release(self, stages: list[ir.Operation], age: int = 0) -> None:
         if stages:
             self.machine.sync_warp()
-            with self.mover.only_if(self._is_first_of(WARP)):
+            with self._in_one_lane():
                 for stage in stages:
                     self.rings[stage].arrive(EMPTY, age)
 
@@ -188,12 +191,13 @@ class HopperEmitter(Emitter):
         if not self.is_feeder:
             self.staged.update(zip(op.operation.results, self._slot_tiles(op, ring.acquire(FULL)), strict=True))
         elif transfers := self._transfers(op):
-            with self.mover.only_if(self._is_first_of(WARPGROUP)):
+            with self.mover.only_if(self.indices.is_below(self.warp, Expr.of(self.schedule.threads // WARP + 1))):
                 tiles = self._slot_tiles(op, slot := ring.acquire(EMPTY))
-                expected = self.indices.int32(sum(tile.size for tile in tiles))
-                nvvm.mbarrier_arrive_expect_tx(None, ring.barrier(FULL, slot), expected)
-                for transfer, tile in zip(transfers, tiles, strict=True):
-                    self.maps.load(transfer, tile, ring.barrier(FULL, slot))
+                with self._in_one_lane():
+                    expected = self.indices.int32(sum(tile.size for tile in tiles))
+                    nvvm.mbarrier_arrive_expect_tx(None, ring.barrier(FULL, slot), expected)
+                    for transfer, tile in zip(transfers, tiles, strict=True):
+                        self.maps.load(transfer, tile, ring.barrier(FULL, slot))
         else:
             self.computed.add(op.operation)
             model = self.slot_tiles[op.operation][0]
@@ -202,7 +206,7 @@ class HopperEmitter(Emitter):
                     super().emit_op(inner)
                 tiles = self._slot_tiles(op, ring.acquire(EMPTY))
                 self.swizzled.write(tiles, self.layout, [self.tiles[value] for value in op.yielded])
-            publish_shared_writes()
+            fence_shared_memory()
             ring.arrive(FULL)
 
     def _transfers(self, op: ops.Stage) -> list[Transfer] | None:
@@ -217,6 +221,7 @@ class HopperEmitter(Emitter):
 
     def emit_read(self, op: ops.ReadStaged) -> None:
         self.define(op.result, self.swizzled.read(self.staged[op.staged], self.layout).__getitem__)
+        fence_shared_memory()
 
     def emit_dot(self, op: ops.Dot) -> None:
         if _next_in_chain(op.operation) is not None:
@@ -286,12 +291,12 @@ class HopperEmitter(Emitter):
             nvvm.cp_async_bulk_wait_group(STORE_BUFFERS - 1 if count else 0, read=True)
             self.machine.sync_warp()
             self.swizzled.write([staging], in_warp, [part])
-            publish_shared_writes()
+            fence_shared_memory()
             self.machine.sync_warp()
             origin = window.origin[0] + self.warp * STORE_ROWS + i, window.origin[1] + j
             transfer = self.maps.plan(op.buffer, Window(piece.shape, window.position, origin, window.extent), piece)
             assert transfer is not None
-            with self.mover.only_if(self._is_first_of(WARP)):
+            with self._in_one_lane():
                 self.maps.store(transfer, staging)
         return None
 

@@ -18,7 +18,7 @@ from ferrule.targets.nvvm.swizzle import SwizzledTile
 from ferrule.targets.pointers import pointer_type
 
 ALIGNMENT, MAX_BOX, CLUSTER_SHARED = 16, 256, 7
-BY_VALUE = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64}"
+BY_VALUE = "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64 : i64, nvvm.grid_constant}"
 
 
 @dataclass(frozen=True)
@@ -60,11 +60,9 @@ class TensorMaps:
         """The kernel parameter that holds a tensor map, which is added at its first use."""
         if spec not in self.parameters:
             function, block = self.function, self.function.regions[0].blocks[0]
-            slots = functions.encode_slots(functions.slot_attributes(function))
             self.parameters[spec] = block.add_argument(pointer_type(), function.location)
             types = [argument.type for argument in block.arguments]
             function.attributes["function_type"] = ir.TypeAttr.get(ir.FunctionType.get(types, []))
-            function.attributes["arg_attrs"] = slots + [ir.Attribute.parse(BY_VALUE)]
         return self.parameters[spec]
 
     def _panels(self, transfer: Transfer, tile: SwizzledTile) -> Iterator[tuple[ir.Value, list[ir.Value]]]:
@@ -86,6 +84,14 @@ class TensorMaps:
         nvvm.cp_async_bulk_commit_group()
 
 
-def publish_shared_writes() -> None:
-    """Make this thread's ordinary writes visible to TMA and the tensor cores."""
+def pass_tensor_maps_by_value(function: ir.Operation) -> None:
+    """Mark an `llvm.func`'s generic pointers, which are its tensor maps. A `gpu.func` cannot carry the marks."""
+    arguments = [argument for block in list(function.regions[0].blocks)[:1] for argument in block.arguments]
+    slots = [ir.Attribute.parse(BY_VALUE if argument.type == pointer_type() else "{}") for argument in arguments]
+    if slots and "nvvm.kernel" in function.attributes:
+        function.attributes["arg_attrs"] = ir.ArrayAttr.get(slots)
+
+
+def fence_shared_memory() -> None:
+    """Order this thread's ordinary reads and writes before what TMA and the tensor cores do next; no barrier does."""
     nvvm.fence_proxy(nvvm.ProxyKind.async_shared, space=nvvm.SharedSpace.shared_cta)

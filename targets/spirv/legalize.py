@@ -184,9 +184,8 @@ class _Legalizer:
     def _keep_initial_values(loop: ir.Operation) -> None:
         """MLIR's conversion leaves the results of a loop that never runs unset."""
         start, stop, _, *initial = map(Term, loop.operands)
-        if all(isinstance(x.value, ir.OpResult) and x.value.owner.name == "arith.constant" for x in (start, stop)):
-            if start.value.owner.attributes["value"].value < stop.value.owner.attributes["value"].value:
-                return
+        if start.number is not None and stop.number is not None and start.number < stop.number:
+            return
         with ir.InsertionPoint.after(loop), loop.location:
             has_run = start < stop
             for result, first in zip(loop.results, initial, strict=True):
