@@ -11,41 +11,27 @@ from mlir import ir
 from ferrule.cache import cached_program
 from ferrule.context import at_user_line, user_error
 from ferrule.dialect.definition import STRING, new_context
-from ferrule.dialect.diagnostics import Diagnostic, describe_location
+from ferrule.dialect.diagnostics import Diagnostic, explain
 from ferrule.lowering.cleanup import cleanup, verify
 from ferrule.lowering.functions import WEIGHT, encode_slots, entries, slot_attributes
 from ferrule.runtime.devices import resolve_target
-from ferrule.runtime.errors import Error, error
+from ferrule.runtime.errors import error
 from ferrule.runtime.executable import Executable
 from ferrule.runtime.plan import Program
 from ferrule.tracer import Weight, same_values
 from ferrule.tracing import Module
 
-_UNNAMED = "-:"  # How a location starts in text that MLIR parsed from memory.
-
-
-def explain(fault: Diagnostic | ir.MLIRError, source: str = "<text>") -> Error:
-    """A fault as one message, `file:line:col: cause`. `source` names the text that the module was parsed from."""
-    if isinstance(fault, Diagnostic):
-        kind, where, message = fault.kind, fault.where, fault.message
-    elif fault.error_diagnostics:
-        first = fault.error_diagnostics[0]
-        kind, where, message = ValueError, describe_location(first.location), first.message
-    else:
-        kind, where, message = ValueError, None, fault.message
-    if where and where.startswith(_UNNAMED):
-        where = f"{source}:{where.removeprefix(_UNNAMED)}"
-    return error(kind, f"{where}: {message}" if where else message)
-
 
 @contextmanager
-def compiler_context(source: str = "<text>") -> Iterator[None]:
+def compiler_context() -> Iterator[None]:
     """A new MLIR context, in which the compiler's faults become Ferrule's errors."""
     with new_context(), ir.Location.unknown():
         try:
             yield
         except (Diagnostic, ir.MLIRError) as fault:
-            raise explain(fault, source) from None
+            where, message = explain(fault, "<text>")
+            kind = fault.kind if isinstance(fault, Diagnostic) else ValueError
+            raise error(kind, f"{where}: {message}" if where else message) from None
 
 
 def compile(

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from mlir import ir
 
+UNNAMED = "-"  # What MLIR calls a source that it parsed from memory.
+
 
 def describe_location(location: ir.Location) -> str | None:
     """The first `file:line:col` inside a location."""
@@ -27,3 +29,15 @@ class Diagnostic(Exception):
     @staticmethod
     def at(op: ir.Operation, message: str, kind: type[Exception] = ValueError) -> Diagnostic:
         return Diagnostic(f"'{op.operation.name}' op {message}", op.location, kind)
+
+
+def explain(fault: Diagnostic | ir.MLIRError, source: str) -> tuple[str, str]:
+    """A fault's place and its cause. `source` names the text that the module was parsed from."""
+    where, message = fault.where if isinstance(fault, Diagnostic) else None, fault.message
+    if isinstance(fault, ir.MLIRError) and fault.error_diagnostics:
+        first = fault.error_diagnostics[0]
+        where, message = describe_location(first.location), first.message
+    if where and where.startswith(f"{UNNAMED}:"):
+        where = source + where.removeprefix(UNNAMED)
+    # A module that the text leaves implicit is at line 0.
+    return (where or "").removesuffix(":0:0"), message

@@ -78,8 +78,8 @@ def locate(anchor: Node, kind: str) -> tuple[Domain, Index]:
         roles = loops.batch, loops.rows, loops.columns, anchor.reduced
     else:
         roles = [], anchor.kept, anchor.reduced, []
-    extents = [product(anchor.space[loop] for loop in role) for role in roles]
-    domain = Domain(kind, *extents[:3], anchor.keys if isinstance(anchor, Attend) else extents[3])
+    batch, rows, columns, depth = (product(anchor.space[loop] for loop in role) for role in roles)
+    domain = Domain(kind, batch, rows, columns, anchor.keys if isinstance(anchor, Attend) else depth)
     point = [ZERO] * len(anchor.space)
     for role, coordinate in zip(roles, domain.coordinates, strict=True):
         for loop, x in zip(role, delinearize(coordinate, [anchor.space[loop] for loop in role]), strict=True):

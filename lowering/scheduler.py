@@ -23,6 +23,7 @@ VECTOR_BYTES = 16
 MAX_STAGES = 6
 # Measured on an H100, per multiprocessor and cycle.
 MULTIPLY_ADDS_PER_CYCLE, CACHE_BYTES_PER_CYCLE, SHARED_BYTES_PER_CYCLE = 2048, 40, 128
+NARROWEST_FULL_SPEED = 48  # An instruction of fewer columns takes just as long.
 STORE_STAGING_BYTES = 33 * 1024
 
 
@@ -105,7 +106,7 @@ def _contract(dispatch: Dispatch, target: Target) -> Schedule:
         ]
         schedule = min(candidates, key=lambda candidate: candidate[0])[1]
     elif target.max_threads == 1:
-        schedule = Schedule(4, 16, 1, row_run=4, column_run=16, depth=32)
+        schedule = Schedule(4, 16, 1, row_run=4, column_run=16, depth=8)
     else:
         width = byte_width(element_of(first.results[0]))
         sides = (128, 64, 32) if products == 1 and width <= 4 else (64, 32)
@@ -128,9 +129,10 @@ def _tensor_core_product(
     """The cycles that the product would take with this tile, and its schedule."""
     domain, products, is_split = dispatch.domain, len(dispatch.anchors), route == "split"
     wide = columns * products
-    depth = _power_of_two(_typical(domain.depth), 16, 32 if is_split and wide > 64 else 64)
+    depth = _power_of_two(_typical(domain.depth), 16, 64)
     stage_bytes = depth * (4 * rows + 6 * wide if is_split else 2 * (rows + wide))
-    multiply = rows * wide * depth * (6 if is_split else 1) / MULTIPLY_ADDS_PER_CYCLE
+    paid_columns = max(columns, NARROWEST_FULL_SPEED) * products
+    multiply = rows * paid_columns * depth * (6 if is_split else 1) / MULTIPLY_ADDS_PER_CYCLE
     if is_split:  # Splitting and summing hide under the other warpgroup's products, if there is one.
         around = 200 + 8 * depth + 2 * wide
         step = max(multiply * 64 / rows + around, multiply)
@@ -154,7 +156,7 @@ def _attention(dispatch: Dispatch, target: Target) -> Schedule:
     element = element_of(node.results[0])
     route = tensor_core_route(list(map(element_of, node.inputs[:3])), element)
     if target.max_threads == 1:
-        return Schedule(4, min(value_width, 16), 1, row_run=4, depth=8, features=min(width, 64))
+        return Schedule(4, min(value_width, 16), 1, row_run=4, depth=4, features=min(width, 16))
     if not (target.has_tensor_cores and route):
         shrink = max(byte_width(element) // 4, 1)
         columns, features = min(_round_up(value_width, 16), 64 // shrink), min(_round_up(width, 4), 32 // shrink)

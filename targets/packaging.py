@@ -96,7 +96,7 @@ class Packager:
 
     def _entry(self, host: ir.Operation) -> plan.Entry:
         places: dict[ir.Value, plan.Buffer] = {}
-        inputs = []
+        inputs: list[plan.TensorSpec] = []
         arguments = host.regions[0].blocks[0].arguments
         for value, slot, shape in zip(
             arguments, functions.slot_attributes(host), functions.slot_shapes(host), strict=True

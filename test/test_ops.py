@@ -14,7 +14,7 @@ def test_results(case, target):
         with pytest.raises(fr.Error, match=r"float64|f64"):
             case.compile(target)
     else:
-        case.check(case.compile(target))
+        case.check(case.compile(target), flushes_subnormals=target == "wgpu")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.launches], ids=str)

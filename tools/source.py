@@ -9,11 +9,10 @@ from dataclasses import dataclass
 from mlir import ir
 
 from ferrule.dialect.definition import new_context, walk
-from ferrule.dialect.diagnostics import Diagnostic, describe_location
+from ferrule.dialect.diagnostics import UNNAMED, Diagnostic, explain
 from ferrule.tools.console import STANDARD_STREAM, InputError, read_input
 
 BYTECODE_MAGIC = b"ML\xefR"
-UNNAMED = "-"  # What MLIR calls a source that it parsed from memory.
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,9 @@ class Source:
                 module = ir.Module.parse(self.content)
                 self._name_locations(module)
                 yield module
-            except Diagnostic as fault:
-                # A module that the file leaves implicit is at line 0.
-                raise InputError(fault.message, fault.where and fault.where.removesuffix(":0:0")) from None
-            except ir.MLIRError as fault:
-                raise self._explain(fault) from None
+            except (Diagnostic, ir.MLIRError) as fault:
+                where, message = explain(fault, self.name)
+                raise InputError(message, where or self.name) from None
 
     def _named(self, location: ir.Location) -> ir.Location:
         if location.is_a_file() and location.filename == UNNAMED:
@@ -53,9 +50,3 @@ class Source:
             op.location = self._named(op.location)
             for argument in (argument for region in op.regions for block in region for argument in block.arguments):
                 argument.set_location(self._named(argument.location))
-
-    def _explain(self, fault: ir.MLIRError) -> InputError:
-        if not fault.error_diagnostics:
-            return InputError(fault.message, self.name)
-        first = fault.error_diagnostics[0]
-        return InputError(first.message, describe_location(self._named(first.location)) or self.name)

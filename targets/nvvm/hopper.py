@@ -284,8 +284,7 @@ class HopperEmitter(Emitter):
             for j in range(0, window.shape[1], piece.shape[1])
         ]
         for count, (i, j) in enumerate(corners):
-            part = Registers(piece.shape, lambda place, i=i, j=j: tile.at((place[0] + i, place[1] + j)))
-            part.all(in_warp)
+            part = Registers.of(piece.shape, {(r, c): tile.at((r + i, c + j)) for r, c in in_warp.places(piece.shape)})
             slot = self.warp * STORE_BUFFERS + count % STORE_BUFFERS
             staging = piece.moved(slot * (STORE_ROWS * STORE_COLUMNS * byte_width(element)) + (self.store_staging or 0))
             nvvm.cp_async_bulk_wait_group(STORE_BUFFERS - 1 if count else 0, read=True)

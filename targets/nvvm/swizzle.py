@@ -89,7 +89,8 @@ class SwizzledAccess:
                 self.machine.store(self.shared, words[0].type, self._word(tile, layout, run[0]), words)
 
     def read(self, tile: SwizzledTile, layout: Layout) -> dict[Place, ir.Value]:
-        values, unit = {}, tile.element if tile.itemsize == 4 else integer(32)
+        values: dict[Place, ir.Value] = {}
+        unit = tile.element if tile.itemsize == 4 else integer(32)
         for run in self._runs(tile, layout):
             count = len(run) * tile.itemsize // 4
             words = self.machine.load(self.shared, unit, self._word(tile, layout, run[0]), count)

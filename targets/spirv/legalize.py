@@ -1,7 +1,7 @@
 """Rewrites what MLIR's conversion, wgpu's translator or a Vulkan driver would get wrong or refuse.
 
 Integers reach wgpu as unsigned types, and it applies signed ops to them as unsigned. Drivers may assume that no
-NaN occurs, fuse any product into a sum, and be a few units off in a division.
+NaN occurs (so that `x - x` and `x * 0` are zero), fuse any product into a sum, and be a few units off in a division.
 """
 
 from __future__ import annotations
@@ -106,6 +106,10 @@ class _Legalizer:
     def _opaque(self, bits: Term, element: ir.Type) -> Term:
         return (bits ^ self.hidden_zero.cast(bits.element)).bitcast(element)
 
+    def _apart(self, value: Term) -> Term:
+        """The same value, which no optimiser can tell is equal to any other."""
+        return (_bits(value) - self.hidden_zero.cast(integer(value.element.width))).bitcast(value.element)
+
     def _special(self, number: float, element: ir.Type) -> Term:
         return self._opaque(Term.constant(_bit_pattern(number, element), integer(element.width)), element)
 
@@ -135,7 +139,12 @@ class _Legalizer:
                 return _is_negative(operands[0]).select(-size, size)
             case "arith.mulf":
                 # A product that is fused into one sum and rounded for another would have two values.
-                return self._opaque(_bits(operands[0] * operands[1]), element)
+                a, b = (self._apart(x) if x.number == 0 else x for x in operands)
+                return self._opaque(_bits(a * b), element)
+            case "arith.subf":
+                return operands[0] - self._apart(operands[1])
+            case "arith.negf":
+                return self._opaque(_bits(operands[0]) ^ _sign_bit(operands[0]), element)
             case "arith.divf" if "afn" not in str(op.attributes["fastmath"]):
                 return self._divide(*operands)
             case "math.exp2" if element.width == 32:
@@ -162,7 +171,7 @@ class _Legalizer:
     def _divide(self, a: Term, b: Term) -> Term:
         """One correction makes an exact quotient come out exact. Vulkan leaves divisors above 2^126 undefined."""
         scale = (abs(b) > 2.0**100).select(b.like(2.0**-32), 1)
-        a, b = (self._opaque(_bits(x * scale), x.element) for x in (a, b))
+        a, b = self._opaque(_bits(a * scale), a.element), self._apart(b * scale)
         rough = self._opaque(_bits(a / b), a.element)
         correction = (-rough).fma(b, a) / b
         is_usable = _size_bits(correction) - 1 < _bit_pattern(math.inf, a.element) - 1

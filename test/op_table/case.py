@@ -53,7 +53,7 @@ class Case:
         specs = self.passed([fr.spec(each.shape, each.dtype) for each in self.inputs])
         return fr.compile(fr.trace(program, *specs), target=target)
 
-    def check(self, run):
+    def check(self, run, flushes_subnormals=False):
         """Call `run` at each size, and compare its results with the reference."""
         for sizes in self.sizes:
             values = self.draw(sizes)
@@ -61,7 +61,10 @@ class Case:
             with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
                 wanted = as_arrays(self.function(reference, *map(reference.widen, values)))
                 eager = as_arrays(self.function(reference, *values))
-            floor = self.unit * np.sqrt(max(sizes.get(self.terms, self.terms), 1))
+            terms = max(sizes.get(self.terms, self.terms), 1)
+            floor = self.unit * np.sqrt(terms)
+            if flushes_subnormals and self.tolerance:  # Each term that falls below the normal range may be lost.
+                floor = floor + terms * float(np.finfo(f32).tiny) / self.tolerance
             for got, want, stepwise in zip(results, wanted, eager, strict=True):
                 assert (got.shape, got.dtype) == (want.shape, stepwise.dtype), f"at sizes {sizes}"
                 assert_accurate(got, want, stepwise, self.tolerance, floor)
