@@ -31,13 +31,16 @@ class Diagnostic(Exception):
         return Diagnostic(f"'{op.operation.name}' op {message}", op.location, kind)
 
 
-def explain(fault: Diagnostic | ir.MLIRError, source: str) -> tuple[str, str]:
+def explain(fault: Diagnostic | ir.MLIRError, source: str) -> tuple[str | None, str]:
     """A fault's place and its cause. `source` names the text that the module was parsed from."""
-    where, message = fault.where if isinstance(fault, Diagnostic) else None, fault.message
-    if isinstance(fault, ir.MLIRError) and fault.error_diagnostics:
+    if isinstance(fault, Diagnostic):
+        where, message = fault.where, fault.message
+    elif fault.error_diagnostics:
         first = fault.error_diagnostics[0]
-        where, message = describe_location(first.location), first.message
+        where, message = describe_location(first.location) or source, first.message
+    else:
+        where, message = source, fault.message
     if where and where.startswith(f"{UNNAMED}:"):
         where = source + where.removeprefix(UNNAMED)
     # A module that the text leaves implicit is at line 0.
-    return (where or "").removesuffix(":0:0"), message
+    return where and where.removesuffix(":0:0"), message

@@ -38,7 +38,7 @@ class Source:
                 yield module
             except (Diagnostic, ir.MLIRError) as fault:
                 where, message = explain(fault, self.name)
-                raise InputError(message, where or self.name) from None
+                raise InputError(message, where) from None
 
     def _named(self, location: ir.Location) -> ir.Location:
         if location.is_a_file() and location.filename == UNNAMED:

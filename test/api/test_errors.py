@@ -143,3 +143,8 @@ def test_bad_text(op, kind, message):
         fr.compile(f"func.func @main(%x: tensor<4xi32>) {{\n%0 = {op}\nreturn\n}}")
     assert isinstance(caught.value, fr.Error) and str(caught.value).startswith(message)
     assert "\n" not in str(caught.value)
+
+
+def test_a_fault_in_the_whole_text_has_no_line():
+    with pytest.raises(ValueError, match=r"^<text>: the module has no public function"):
+        fr.compile("")
