@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from mlir import ir
@@ -166,6 +168,12 @@ class Dialect:
             return cls
 
         return register
+
+
+def import_all(package: str) -> None:
+    """Import every module in a package, for the ops, lowerings, kernels and passes that they register."""
+    for module in pkgutil.walk_packages(import_module(package).__path__, f"{package}."):
+        import_module(module.name)
 
 
 def new_context() -> ir.Context:

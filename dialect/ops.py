@@ -1,5 +1,5 @@
 """Importing this module adds every family of ops to the `ferrule` dialect."""
 
-from ferrule.dialect import attention, elementwise, indexing, reduction, shape
+from ferrule.dialect.definition import import_all
 
-__all__ = ["attention", "elementwise", "indexing", "reduction", "shape"]
+import_all("ferrule.dialect")

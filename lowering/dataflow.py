@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from mlir import ir
 
@@ -12,9 +13,11 @@ from ferrule.dialect.definition import STRING, list_of, one_of, read_attribute, 
 from ferrule.dialect.diagnostics import Diagnostic, describe_location
 from ferrule.dialect.expr import ONE, ZERO, Expr, linearize, product
 from ferrule.lowering.affine import apply_affine_map
+from ferrule.lowering.domain import Whole
 from ferrule.lowering.functions import DIMS, SHAPE, SIZE, SIZE_NAME, WEIGHT, Shape, record, slot_attributes
-from ferrule.lowering.nodes import Attend, Constant, Generic, Index, Node, Read, Reshape, Scalar, Slice
+from ferrule.lowering.nodes import Constant, Generic, Index, Insert, Node, Read, Reshape, Scalar, Slice
 
+Relation = Literal["==", "<="]
 INDEX_ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {
     "arith.addi": operator.add,
     "arith.subi": operator.sub,
@@ -27,7 +30,7 @@ INDEX_ARITHMETIC: dict[str, Callable[[Expr, Expr], Expr]] = {
 @dataclass(frozen=True)
 class Condition:
     left: Expr
-    relation: str
+    relation: Relation
     right: Expr
     reason: str
 
@@ -113,7 +116,7 @@ class Dataflow:
             if is_fixed:
                 self.fixed.add(result)
 
-    def _require(self, op: ir.Operation, left: Expr, relation: str, right: Expr, what: str) -> None:
+    def _require(self, op: ir.Operation, left: Expr, relation: Relation, right: Expr, what: str) -> None:
         slack = right - left
         if slack == 0 or (relation == "<=" and slack.is_non_negative()):
             return
@@ -166,12 +169,15 @@ class Dataflow:
                 return Constant(op, shape, None)
             case "tensor.reshape" | "tensor.collapse_shape" | "tensor.expand_shape" | "tensor.cast":
                 return self._read_reshape(op)
-            case "tensor.extract_slice":
+            case "tensor.extract_slice" | "tensor.insert_slice":
                 return self._read_slice(op)
             case "linalg.generic":
                 return self._read_generic(op)
-            case "ferrule.attention":
-                return self._read_attention(op)
+            case name if name in Whole.by_op:
+                whole = Whole.by_op[name](op, [self.shapes.get(operand, ()) for operand in operands])
+                for left, right in whole.equal_sizes():
+                    self._require(op, left, "==", right, "operands whose sizes agree")
+                return whole
         is_scalar = len(op.results) == 1 and not isinstance(op.result.type, ir.ShapedType)
         if is_scalar and op.name.startswith(("arith.", "math.", "tensor.extract")):
             return Scalar(op, (), operands)
@@ -214,22 +220,36 @@ class Dataflow:
         return Reshape(op, declared, source)
 
     def _read_slice(self, op: ir.Operation) -> Node:
-        dynamic = iter([self._size(op, value) for value in list(op.operands)[1:]])
+        inserts = int(op.name == "tensor.insert_slice")
+        whole = op.operands[inserts]
+        dynamic = iter([self._size(op, value) for value in list(op.operands)[inserts + 1 :]])
         starts, sizes, steps = (
             tuple(next(dynamic) if ir.ShapedType.is_dynamic_size(x) else Expr.of(x) for x in op.attributes[name])
             for name in ("static_offsets", "static_sizes", "static_strides")
         )
-        for start, size, step, limit in zip(starts, sizes, steps, self.shapes[op.operands[0]], strict=True):
-            if not step.is_constant:
-                raise Diagnostic.at(op, "needs constant steps")
+        for start, size, step, limit in zip(starts, sizes, steps, self.shapes[whole], strict=True):
+            if not step.is_constant or (inserts and step == 0):
+                raise Diagnostic.at(op, "needs constant steps" if step != 0 else "needs steps that are not zero")
             if size != 0:
                 first, last = (start, start + (size - 1) * step)[:: -1 if step.constant < 0 else 1]
                 self._require(op, ZERO, "<=", size, "sizes that are not negative")
                 self._require(op, ZERO, "<=", first, "the slice to lie inside its axis")
                 self._require(op, last + 1, "<=", limit, "the slice to lie inside its axis")
         kept = iter(zip(op.attributes["static_sizes"], sizes, strict=True))
-        shape = tuple(next(size for static, size in kept if static == wanted) for wanted in op.result.type.shape)
-        return Slice(op, shape, starts, sizes, steps)
+        piece = op.operands[0] if inserts else op.result
+        shape = tuple(next(size for static, size in kept if static == wanted) for wanted in piece.type.shape)
+        if not inserts:
+            return Slice(op, shape, starts, sizes, steps)
+        for given, size in zip(self.shapes[piece], shape, strict=True):
+            self._require(op, given, "==", size, "operands whose sizes agree")
+        node = Insert(op, self.shapes[whole], starts, sizes, steps, shape)
+        # Padding is as free as any other view, but a concatenation reads more than one tensor.
+        background = self.producers.get(whole)
+        node.is_view = isinstance(background, Constant | Generic) and not any(
+            self.shapes.get(v) for v in background.inputs
+        )
+        node.cost = int(not node.is_view)
+        return node
 
     def _read_generic(self, op: ir.Operation) -> Node:
         if not op.results:
@@ -261,11 +281,3 @@ class Dataflow:
                 if value in self.shapes or value in self.sizes:
                     captured[value, None if isinstance(value.type, ir.ShapedType) else ()] = None
         return Generic(op, space, maps, list(captured))
-
-    def _read_attention(self, op: ir.Operation) -> Node:
-        query, key, value, *mask = shapes = [self.shapes[operand] for operand in op.operands]
-        pairs = [(query[0], key[0]), *zip(key[:3], value[:3], strict=True)]
-        pairs += [pair for shape in mask for pair in zip(shape, (*query[:3], key[2]), strict=True)]
-        for left, right in pairs:
-            self._require(op, left, "==", right, "operands whose sizes agree")
-        return Attend(op, shapes)

@@ -10,24 +10,28 @@ from ferrule.dialect.expr import Expr, linearize
 from ferrule.lowering import functions
 from ferrule.lowering.affine import apply_affine_map
 from ferrule.lowering.dataflow import Dataflow
-from ferrule.lowering.domain import KINDS, Domain, locate
+from ferrule.lowering.domain import Domain, Whole, locate
 from ferrule.lowering.functions import KERNEL, PLACEMENT
-from ferrule.lowering.nodes import Attend, Generic, Index, Node
+from ferrule.lowering.nodes import Generic, Index, Node
 
 
 class Dispatch:
+    assumed_size = 1  # Of each named dimension, while a schedule is chosen.
+
     def __init__(self, function: ir.Operation) -> None:
         self.function, self.flow = function, Dataflow(function)
         self.names = functions.size_names(function)
         self.inputs = [argument for argument in self.flow.block.arguments if argument in self.flow.shapes]
         self.results = self.flow.returned
-        kind = read_attribute(function, KERNEL, one_of(*KINDS))
+        kind = read_attribute(
+            function, KERNEL, one_of("map", "reduce", "contract", *sorted(whole.kind for whole in Whole.by_op.values()))
+        )
         self.anchors: dict[Node, Index] = {}
         domains = {Domain(kind, columns=self.flow.elements(self.results[0]))} if kind == "map" else set()
         for node in self.flow.nodes:
             if node.is_anchor:
-                has_operands = kind != "contract" or (isinstance(node, Generic) and node.operand_count >= 2)
-                if kind == "map" or isinstance(node, Attend) != (kind == "attention") or not has_operands:
+                is_product = isinstance(node, Generic) and node.operand_count >= 2
+                if kind not in ([node.kind] if isinstance(node, Whole) else ["reduce"] + ["contract"] * is_product):
                     raise Diagnostic.at(node.op, f"cannot run in a {kind} kernel")
                 domain, self.anchors[node] = locate(node, kind)
                 domains.add(domain)
@@ -42,6 +46,10 @@ class Dispatch:
                 raise Diagnostic.at(function, f"needs '{PLACEMENT}' to map (batch, row, column)[sizes] to an index")
             self.placements.append(apply_affine_map(placement, operands))
         self.positions = list(map(linearize, self.placements, map(self.flow.shapes.__getitem__, self.results)))
+
+    def typical(self, size: Expr) -> int:
+        """What to plan for, for a size that may be known only at the call."""
+        return max(size.substitute(dict.fromkeys(size.names, self.assumed_size)).constant, 1)
 
     def is_per_row(self, result: int) -> bool:
         return self.flow.elements(self.results[result]) != self.domain.points

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
+
+from mlir import ir
 
 from ferrule.dialect.expr import ONE, ZERO, Expr, delinearize, product
-from ferrule.lowering.nodes import Attend, Generic, Index, Node
+from ferrule.lowering.functions import Shape
+from ferrule.lowering.nodes import Generic, Index, Node
 
 # No dimension name can begin with "#".
 BATCH, ROW, COLUMN, DEPTH = "#batch", "#row", "#column", "#depth"
-KINDS = ("map", "reduce", "contract", "attention")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,40 @@ class Domain:
     def coordinates(self) -> Index:
         extents = self.batch, self.rows, self.columns, self.depth
         return tuple(map(Expr.variable, (BATCH, ROW, COLUMN, DEPTH), extents))
+
+
+class Whole(Node):
+    """An op with a kernel algorithm of its own. Declare one as `class X(Whole, op="ferrule.x", kind="x")`.
+
+    It is made from the op and the shapes of its operands, and its `space` is the shape of its results.
+    """
+
+    by_op: ClassVar[dict[str, type[Whole]]] = {}
+    kind: ClassVar[str]
+    is_anchor = True
+    has_epilogue = True  # Its kernel holds each result element at a point of its domain, where consumers can join.
+    overwrites: int | None = None  # The operand whose buffer its result takes over, changing only a part of it.
+
+    def __init_subclass__(cls, op: str, kind: str) -> None:
+        Whole.by_op[op], cls.kind = cls, kind
+
+    def __init__(self, op: ir.Operation, shapes: Sequence[Shape]) -> None:
+        super().__init__(op, self.result_shape(shapes), op.operands)
+        self.shapes = shapes
+
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        return shapes[0]
+
+    def equal_sizes(self) -> list[tuple[Expr, Expr]]:
+        """Sizes that must agree, for the call to check."""
+        return []
+
+    def reread_operands(self) -> list[ir.Value]:
+        """The operands that its kernel reads many times over, so that only cheap producers are fused into it."""
+        return []
+
+    def locate(self) -> tuple[Domain, Index]:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)
@@ -61,27 +98,30 @@ def product_loops(node: Generic) -> ProductLoops:
 
 def natural_kind(anchor: Node) -> str:
     """A product that reuses neither operand, as with a vector, is a plain reduction."""
-    if not isinstance(anchor, Generic):
-        return "attention"
-    if anchor.is_product and (loops := product_loops(anchor)).rows and loops.columns:
-        return "contract"
-    return "reduce"
+    if isinstance(anchor, Whole):
+        return anchor.kind
+    is_contraction = (
+        isinstance(anchor, Generic) and anchor.is_product and (loops := product_loops(anchor)).rows and loops.columns
+    )
+    return "contract" if is_contraction else "reduce"
 
 
 def locate(anchor: Node, kind: str) -> tuple[Domain, Index]:
     """An anchor's domain, and the point of its own space that each point of the domain stands for."""
-    roles: Sequence[Sequence[int]]
-    if not isinstance(anchor, Generic):
-        roles = [0, 1], [2], [3], []
-    elif kind == "contract":
+    if isinstance(anchor, Whole):
+        return anchor.locate()
+    assert isinstance(anchor, Generic)
+    if kind == "contract":
         loops = product_loops(anchor)
-        roles = loops.batch, loops.rows, loops.columns, anchor.reduced
-    else:
-        roles = [], anchor.kept, anchor.reduced, []
-    batch, rows, columns, depth = (product(anchor.space[loop] for loop in role) for role in roles)
-    domain = Domain(kind, batch, rows, columns, anchor.keys if isinstance(anchor, Attend) else depth)
-    point = [ZERO] * len(anchor.space)
-    for role, coordinate in zip(roles, domain.coordinates, strict=True):
-        for loop, x in zip(role, delinearize(coordinate, [anchor.space[loop] for loop in role]), strict=True):
+        return flatten_loops(kind, anchor.space, loops.batch, loops.rows, loops.columns, anchor.reduced)
+    return flatten_loops(kind, anchor.space, [], anchor.kept, anchor.reduced, [])
+
+
+def flatten_loops(kind: str, space: Shape, *roles: Sequence[int]) -> tuple[Domain, Index]:
+    """Take the loops of a space that make up the batch, the rows, the columns and the depth."""
+    domain = Domain(kind, *(product(space[loop] for loop in role) for role in roles))
+    point = [ZERO] * len(space)
+    for role, coordinate in zip(roles, domain.coordinates, strict=False):
+        for loop, x in zip(role, delinearize(coordinate, [space[loop] for loop in role]), strict=True):
             point[loop] = x
     return domain, tuple(point)

@@ -8,11 +8,12 @@ from functools import cached_property
 
 from mlir import ir
 
-from ferrule.dialect.expr import ZERO, Expr, delinearize, linearize
+from ferrule.dialect.expr import ONE, ZERO, Expr, delinearize, linearize
 from ferrule.lowering.functions import Shape
 
 Index = tuple[Expr, ...]
 Read = tuple[ir.Value, Index | None]  # No index: the data decides which element is read.
+Guard = tuple[Expr, Expr]  # Holds where the first is not negative and is below the second.
 
 TRANSCENDENTAL_COST = 10
 # Commutative and associative (for floats, up to rounding), so a reduction by one of them may run in parallel.
@@ -95,11 +96,42 @@ class Slice(Node):
         self.starts, self.sizes, self.steps = starts, sizes, steps
 
     def reads(self, point: Index) -> list[Read]:
-        if len(point) != len(self.sizes):  # The result leaves out some unit axes.
-            moving = iter([x for x, size in zip(point, self.space, strict=True) if size != 1])
-            point = tuple(ZERO if size == 1 else next(moving) for size in self.sizes)
-        axes = zip(self.starts, self.steps, point, strict=True)
+        axes = zip(self.starts, self.steps, _with_unit_axes(point, self.space, self.sizes), strict=True)
         return [(self.inputs[0], tuple(start + step * x for start, step, x in axes))]
+
+
+class Insert(Slice):
+    """`inputs[1]` with `inputs[0]` in place of a slice: a padding, a concatenation or an update."""
+
+    def __init__(self, op: ir.Operation, space: Shape, starts: Shape, sizes: Shape, steps: Shape, piece: Shape) -> None:
+        super().__init__(op, space, starts, sizes, steps)
+        self.inputs, self.piece = list(op.operands)[:2], piece
+
+    def _within_slice(self, point: Index) -> Index:
+        return tuple((x - start) // step for x, start, step in zip(point, self.starts, self.steps, strict=True))
+
+    def reads(self, point: Index) -> list[Read]:
+        return [
+            (self.inputs[0], _with_unit_axes(self._within_slice(point), self.sizes, self.piece)),
+            (self.inputs[1], point),
+        ]
+
+    def guards(self, point: Index) -> tuple[Guard, ...]:
+        """What must hold for the point to lie in the slice."""
+        guards = list(zip(self._within_slice(point), self.sizes, strict=True))
+        guards += [
+            ((x - start) % abs(step.constant), ONE)
+            for x, start, step in zip(point, self.starts, self.steps, strict=True)
+        ]
+        return tuple((x, limit) for x, limit in guards if not (x.is_non_negative() and x.is_below(limit)))
+
+
+def _with_unit_axes(index: Index, shape: Shape, other: Shape) -> Index:
+    """The same index into a shape that has more, or fewer, axes of size one."""
+    if len(shape) == len(other):
+        return index
+    moving = iter([x for x, size in zip(index, shape, strict=True) if size != 1])
+    return tuple(ZERO if size == 1 else next(moving) for size in other)
 
 
 @dataclass(frozen=True)
@@ -193,14 +225,3 @@ class Generic(Node):
             for x in term.owner.operands
         ]
         return set(factors) == set(list(self.body.arguments)[:2])
-
-
-class Attend(Node):
-    """A `ferrule.attention`, whose space is its result's shape."""
-
-    is_anchor = True
-
-    def __init__(self, op: ir.Operation, shapes: Sequence[Shape]) -> None:
-        query, key, value = shapes[:3]
-        super().__init__(op, (*query[:3], value[3]), op.operands)
-        self.key_heads, self.keys, self.head_width = key[1:]

@@ -5,11 +5,12 @@ from __future__ import annotations
 from mlir import ir
 from mlir.dialects import linalg, tensor
 
+from ferrule.dialect.definition import INT
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.affine import materialize
 from ferrule.lowering.dataflow import Dataflow
 from ferrule.lowering.domain import locate, natural_kind, product_loops
-from ferrule.lowering.fusion.groups import FROM_MEMORY
+from ferrule.lowering.fusion.groups import FROM_MEMORY, MAX_BUFFERS
 from ferrule.lowering.fusion.outline import unfused_entries
 from ferrule.lowering.nodes import Generic, element_of
 from ferrule.lowering.passes import register
@@ -24,13 +25,18 @@ LARGE_PRODUCT, MANY_ROWS = 1 << 28, 1024
 @register("ferrule-prepare-operands", needs_target=True)
 def prepare_operands(module: ir.Module, target: Target) -> None:
     """Keep computed operands of large products in memory, and split f32 weights into bf16 terms ahead of time."""
+    module.operation.attributes[MAX_BUFFERS] = INT.encode(target.max_buffers)
     if not target.has_tensor_cores:
         return
     for entry in unfused_entries(module):
         flow = Dataflow(entry)
         replaced = []
         for node in flow.nodes:
-            if not node.is_anchor or (kind := natural_kind(node)) == "reduce" or HAS_TERMS in node.op.attributes:
+            if (
+                not node.is_anchor
+                or (kind := natural_kind(node)) not in ("contract", "attention")
+                or HAS_TERMS in node.op.attributes
+            ):
                 continue
             domain, _ = locate(node, kind)
             is_large = _reaches(domain.points * domain.depth, LARGE_PRODUCT)

@@ -14,6 +14,7 @@ class Target:
     processors: int  # How many workgroups it takes to occupy the device.
     max_threads: int
     max_workgroups: int
+    max_buffers: int  # How many tensors one kernel may read and write.
     shared_bytes: int
     registers_per_thread: int  # How many elements of a row one thread should hold at the most.
     # Products of 16-bit floats run on tensor cores, fed by a pipeline; groups of 128 threads take 64 rows each.

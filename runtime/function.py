@@ -27,7 +27,7 @@ from ferrule.runtime.dtypes import as_dtype
 from ferrule.runtime.errors import error
 from ferrule.runtime.plan import Entry, Launch, Program
 from ferrule.runtime.signature import Signature
-from ferrule.runtime.sizes import Dimensions, evaluate
+from ferrule.runtime.sizes import Dimensions, evaluate, holds
 from ferrule.runtime.tree import LEAF, flatten, unflatten
 
 MAX_CACHED_SIZES = 128
@@ -185,12 +185,14 @@ class Function:
         first_slot = dict(zip(counts, itertools.accumulate(counts.values(), initial=0), strict=False))
         steps = []
         for launch in launches:
-            kernel = self._program.kernels[launch.kernel]
+            kernels = self._program.kernels
+            suited = (i for i in launch.alternatives if all(holds(rule, dimensions) for rule in kernels[i].guard))
+            kernel = kernels[chosen := next(suited, launch.kernel)]
             if (tiles := evaluate(kernel.tiles, dimensions)) > 0:
                 slots = [first_slot[buffer.kind] + buffer.index for buffer in launch.buffers]
                 slots += [first_slot["fault"]] * kernel.may_fault
                 sizes = tuple(evaluate(size, dimensions) for size in kernel.sizes)
                 workgroups = min(tiles, kernel.max_workgroups)
-                steps.append(Step(kernel, loaded.functions[launch.kernel], workgroups, sizes, tuple(slots)))
+                steps.append(Step(kernel, loaded.functions[chosen], workgroups, sizes, tuple(slots)))
         resident = tuple(array._handle for array in (*prepared, *loaded.weights))
         return Schedule(tuple(steps), dimensions, temporaries, resident)

@@ -105,11 +105,13 @@ def _check_entry(program: Program, entry: Entry) -> None:
 
 def _check_launch(program: Program, launch: Launch, counts: dict[str, int]) -> Iterator[Size]:
     """Checks its references, and yields the sizes that it evaluates."""
+    for other in launch.alternatives:
+        yield from _check_launch(program, Launch(other, launch.buffers), counts)
     _require(0 <= launch.kernel < len(program.kernels), f"there is no kernel {launch.kernel}")
     for buffer in launch.buffers:
         _require(0 <= buffer.index < counts.get(buffer.kind, 0), f"there is no {buffer.kind} {buffer.index}")
     kernel = program.kernels[launch.kernel]
-    yield from (kernel.tiles, *kernel.sizes)
+    yield from (kernel.tiles, *kernel.sizes, *(size for rule in kernel.guard for size in (rule.left, rule.right)))
     for tiled in kernel.tensor_maps:
         ranks_agree = len(tiled.extents) == len(tiled.box) == len(tiled.strides) + 1
         is_known = tiled.itemsize in (1, 2, 4, 8) and tiled.swizzle in (0, 32, 64, 128)

@@ -32,6 +32,16 @@ class TensorMap:
 
 
 @dataclass(frozen=True)
+class Requirement:
+    """A condition on the dimension names, checked at each new set of sizes: `left <relation> right`."""
+
+    left: Size
+    relation: Literal["==", "<="]
+    right: Size
+    reason: str
+
+
+@dataclass(frozen=True)
 class Kernel:
     """A device function. Its workgroups share out `tiles` pieces of work, so any positive number of them is right.
 
@@ -54,6 +64,7 @@ class Kernel:
     may_fault: bool = False  # It sets the fault word on meeting an index out of range.
     overlaps: bool = False  # It waits for the launch before it by itself: programmatic dependent launch.
     features: tuple[str, ...] = ()  # Element types that the device must support: "float64", "int64".
+    guard: tuple[Requirement, ...] = ()  # The sizes that it was made for, if it is a launch's alternative.
 
 
 @dataclass(frozen=True)
@@ -69,16 +80,7 @@ class Launch:
     kernel: int  # Position in `Program.kernels`.
     buffers: tuple[Buffer, ...]
     sources: tuple[str, ...] = ()  # The `file:line:col` of the ops that it computes.
-
-
-@dataclass(frozen=True)
-class Requirement:
-    """A condition on the dimension names, checked at each new set of sizes: `left <relation> right`."""
-
-    left: Size
-    relation: Literal["==", "<="]
-    right: Size
-    reason: str
+    alternatives: tuple[int, ...] = ()  # Kernels that compute the same; the first whose guard holds runs instead.
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from ferrule.runtime.array import Tensor, as_tensor
 from ferrule.runtime.dtypes import as_dtype, convert
 from ferrule.runtime.errors import error
 from ferrule.runtime.plan import Entry, Size, TensorSpec
-from ferrule.runtime.sizes import Dimensions, evaluate
+from ferrule.runtime.sizes import Dimensions, evaluate, holds
 from ferrule.runtime.tree import decode_nesting, unflatten
 
 
@@ -82,8 +82,7 @@ class Signature:
             if tuple(evaluate(size, dimensions) for size in spec.shape) != shape:
                 raise self._misshapen(position, shape)
         for rule in self._requirements:
-            left, right = evaluate(rule.left, dimensions), evaluate(rule.right, dimensions)
-            if not (left == right if rule.relation == "==" else left <= right):
+            if not holds(rule, dimensions):
                 condition = f"{rule.left} {rule.relation} {rule.right}" + (f", but {where}" if where else "")
                 raise error(ValueError, f"{self.name}: {rule.reason} (needs {condition})")
         for spec in self.outputs:

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Mapping
 from functools import lru_cache
 
-from ferrule.runtime.plan import Size
+from ferrule.runtime.plan import Requirement, Size
 
 Dimensions = Mapping[str, int]
 
@@ -23,6 +23,11 @@ _OPERATORS: dict[type[ast.operator], Callable[[int, int], int]] = {
 def evaluate(size: Size, dimensions: Dimensions) -> int:
     """Raises ValueError for text that is not a size, and KeyError for a name that has no value."""
     return size if isinstance(size, int) else _parse(size)(dimensions)
+
+
+def holds(rule: Requirement, dimensions: Dimensions) -> bool:
+    left, right = evaluate(rule.left, dimensions), evaluate(rule.right, dimensions)
+    return left == right if rule.relation == "==" else left <= right
 
 
 @lru_cache(maxsize=4096)

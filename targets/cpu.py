@@ -56,6 +56,7 @@ CPU = Target(
     processors=8,
     max_threads=1,
     max_workgroups=1024,
+    max_buffers=256,
     shared_bytes=1 << 16,
     registers_per_thread=16,
     has_tensor_cores=False,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import ml_dtypes  # noqa: F401  Registers bfloat16 with NumPy.
 import numpy as np
@@ -14,7 +14,7 @@ from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import dtype_name
 from ferrule.lowering import buffers, functions
 from ferrule.lowering.dataflow import CONDITIONS, Condition
-from ferrule.lowering.functions import REQUIRES, SHAPE, SIZE, WEIGHT, Shape
+from ferrule.lowering.functions import GUARD, REQUIRES, SHAPE, SIZE, STANDS_IN_FOR, WEIGHT, Shape
 from ferrule.lowering.target import Target
 from ferrule.lowering.tile.programs import EXTENTS, TILES
 from ferrule.runtime import plan
@@ -29,6 +29,12 @@ def _size(size: Expr) -> plan.Size:
 
 def _sizes(sizes: Shape) -> tuple[plan.Size, ...]:
     return tuple(map(_size, sizes))
+
+
+def _requirements(conditions: Sequence[Condition]) -> tuple[plan.Requirement, ...]:
+    return tuple(
+        plan.Requirement(_size(c.left), c.relation, _size(c.right), c.reason) for c in dict.fromkeys(conditions)
+    )
 
 
 def _spec(value: ir.Value, shape: Shape) -> plan.TensorSpec:
@@ -56,6 +62,10 @@ class Packager:
         self.module, self.target, self.binaries, self.has_64_bit_indices = module, target, binaries, has_64_bit_indices
         self.dispatches = functions.dispatches(module)
         self.distinct_binaries = list(dict.fromkeys(binaries.values()))
+        self.alternatives: dict[str, list[int]] = {}
+        for kernel, dispatch in enumerate(self.dispatches.values()):
+            if STANDS_IN_FOR in dispatch.attributes:
+                self.alternatives.setdefault(dispatch.attributes[STANDS_IN_FOR].value, []).append(kernel)
         self.weights: dict[str, plan.TensorSpec] = {}
         self.constants: dict[str, np.ndarray] = {}
 
@@ -87,6 +97,7 @@ class Packager:
             launch.may_fault,
             launch.overlaps,
             tuple(launch.features),
+            _requirements(read_attribute(dispatch, GUARD, CONDITIONS) if GUARD in dispatch.attributes else []),
         )
 
     def _weight(self, host: ir.Operation, name: str, spec: plan.TensorSpec) -> plan.Buffer:
@@ -123,9 +134,8 @@ class Packager:
             tensors = [value for value in (*call.operands, *call.results) if isinstance(value.type, ir.ShapedType)]
             locations = call.location.locations if call.location.is_a_fused() else [call.location]
             sources = tuple(dict.fromkeys(filter(None, map(describe_location, locations))))
-            launch = plan.Launch(
-                list(self.dispatches).index(callee), tuple(places[value] for value in tensors), sources
-            )
+            kernel, alternatives = list(self.dispatches).index(callee), tuple(self.alternatives.get(callee, ()))
+            launch = plan.Launch(kernel, tuple(places[value] for value in tensors), sources, alternatives)
             (preparations if slots[0][0] == "prepared" else launches).append(launch)
             conditions += [] if self.has_64_bit_indices else self._index_limits(self.dispatches[callee])
 
@@ -135,9 +145,7 @@ class Packager:
             tuple(inputs),
             tuple(map(_spec, returned, functions.slot_shapes(host, results=True))),
             STRING.decode(host.attributes[NESTING]) if NESTING in host.attributes else None,
-            tuple(
-                plan.Requirement(_size(c.left), c.relation, _size(c.right), c.reason) for c in dict.fromkeys(conditions)
-            ),
+            _requirements(conditions),
             tuple(_sizes(tuple(sizes)) for sizes in read_attribute(host, buffers.TEMPORARIES, buffers.TEMPORARY_SIZES)),
             tuple(size.constant for size in read_attribute(host, buffers.PREPARED, buffers.PREPARED_SIZES)),
             tuple(preparations),

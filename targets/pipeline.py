@@ -7,14 +7,11 @@ from dataclasses import dataclass
 
 from mlir import ir
 
+from ferrule.dialect.definition import import_all
 from ferrule.dialect.diagnostics import Diagnostic
-from ferrule.lowering import buffers, cleanup, functions, operands, scheduler, to_linalg  # noqa: F401
-from ferrule.lowering.fusion import outline  # noqa: F401
-from ferrule.lowering.kernels import lower as tile_lowering  # noqa: F401
+from ferrule.lowering import functions
 from ferrule.lowering.passes import PASSES
 from ferrule.lowering.target import Target
-from ferrule.lowering.threads import lower as thread_lowering  # noqa: F401
-from ferrule.lowering.tile import expand  # noqa: F401
 from ferrule.runtime.plan import Program
 from ferrule.targets import cpu
 from ferrule.targets.nvvm import binary as nvvm
@@ -22,6 +19,8 @@ from ferrule.targets.packaging import Packager
 from ferrule.targets.spirv import binary as spirv
 from ferrule.targets.spirv import legalize  # noqa: F401
 from ferrule.targets.spirv.machine import WGPU
+
+import_all("ferrule.lowering")
 
 COMMON_STAGES = {
     "ferrule": ("ferrule-verify", "ferrule-cleanup"),

@@ -7,17 +7,18 @@ recomputes it. An op joins a group when it reads the group's reductions and prod
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from mlir import ir
 
 from ferrule.dialect.expr import Expr, delinearize, linearize, product
 from ferrule.lowering.dataflow import Dataflow
-from ferrule.lowering.domain import COLUMN, Domain, locate, natural_kind, product_loops
+from ferrule.lowering.domain import COLUMN, Domain, Whole, locate, natural_kind, product_loops
 from ferrule.lowering.nodes import Constant, Generic, Index, Node, Read, Scalar, element_of
 
 FROM_MEMORY = "ferrule.from_memory"  # On a product or attention whose operands are not to be recomputed per tile.
+MAX_BUFFERS = "ferrule.max_buffers"  # On a module: how many tensors one kernel may read and write.
 PROLOGUE_COST_LIMIT = 16  # A product recomputes its operands once per tile, so only cheap ones are fused.
 SIBLING_PRODUCT_LIMIT = 3  # Their accumulators share one workgroup's registers.
 SIBLING_SEARCH_LIMIT = 8
@@ -30,12 +31,16 @@ class Group:
     anchors: list[Node] = field(default_factory=list)
     placed: dict[ir.Value, Index] = field(default_factory=dict)
     roots: set[ir.Value] = field(default_factory=set)  # The large arguments and anchors that it starts from.
+    is_closed: bool = False  # Nothing more may join it.
     known_in_reach: set[Read] = field(default_factory=set)
 
 
 class Grouping:
-    def __init__(self, flow: Dataflow) -> None:
+    """Nothing fuses across the point just before each node in `breaks`."""
+
+    def __init__(self, flow: Dataflow, breaks: Collection[Node] = ()) -> None:
         self.flow = flow
+        self.overwritten: set[ir.Value] = set()  # What an update in place starts from, which must be in memory.
         self.groups: list[Group] = []
         self.homes: dict[ir.Value, Group] = {}
         self.operands: set[ir.Value] = set()  # What products and attention expect to find in memory.
@@ -43,6 +48,8 @@ class Grouping:
         for node in flow.nodes:
             if live.isdisjoint(node.results):
                 continue
+            if node in breaks:
+                self._break_before(node, live)
             if node.is_anchor:
                 self._add_anchor(node)
             elif not isinstance(node, Constant | Scalar):
@@ -60,6 +67,23 @@ class Grouping:
                 yield value
                 if value in self.flow.producers and not stop(value):
                     pending += self.flow.producers[value].inputs[::-1]
+
+    def _break_before(self, node: Node, live: set[ir.Value]) -> None:
+        flow = self.flow
+        later = [each for each in flow.nodes[flow.nodes.index(node) :] if not live.isdisjoint(each.results)]
+        pending = {result for each in later for result in each.results}
+
+        def is_computed(value: ir.Value) -> bool:
+            return value in flow.producers and not flow.producers[value].is_view
+
+        crossing = [
+            value for value in (*(v for each in later for v in each.inputs), *flow.returned) if value not in pending
+        ]
+        for value in list(filter(is_computed, self.upstream(crossing, is_computed))):
+            self._give_home(value)
+            self.operands.add(value)
+        for group in self.groups:
+            group.is_closed = True
 
     def _latest(self, node: Node) -> Group | None:
         """The last group that the node depends on. It may join that one or any later without making a cycle."""
@@ -117,7 +141,7 @@ class Grouping:
 
     def _join_latest(self, node: Node) -> bool:
         group = self._latest(node)
-        if group is None or group.order[0] != self._varies(node):
+        if group is None or group.is_closed or group.order[0] != self._varies(node):
             return False
         for operand, value in enumerate(node.inputs):
             partial = node.points_reading(operand, group.placed[value]) if value in group.placed else None
@@ -142,7 +166,7 @@ class Grouping:
         """A group with this domain that the node depends on or shares data with, or else a new one."""
         latest, roots = self._latest(node), self._roots(node)
         for group in [*filter(None, [latest]), *self.groups[: -SIBLING_SEARCH_LIMIT - 1 : -1]]:
-            if group.domain != domain or group.order[0] != self._varies(node):
+            if group.is_closed or group.domain != domain or group.order[0] != self._varies(node):
                 continue
             is_related = group is latest or domain.kind == "contract" or not roots.isdisjoint(group.roots)
             if is_related and (latest is None or latest.order <= group.order) and accepts(group):
@@ -169,16 +193,22 @@ class Grouping:
             group = self._group_for(node, domain, lambda group: self._in_reach(group, node.reads(point)))
             self._absorb_producers(group, node, point)
         else:
-            for value in node.inputs[: node.operand_count if isinstance(node, Generic) else 3]:
+            for value in (
+                node.reread_operands() if isinstance(node, Whole) else node.inputs[: len(node.op.operands) - 1]
+            ):
                 self._settle_operand(value, 0 if FROM_MEMORY in node.op.attributes else PROLOGUE_COST_LIMIT)
+            if isinstance(node, Whole) and node.overwrites is not None:
+                self._give_home(node.inputs[node.overwrites])
+                self.overwritten.add(node.inputs[node.overwrites])
             group = self._group_for(node, domain, lambda group: self._shares_left_operand(group, node, point))
+            group.is_closed = isinstance(node, Whole) and not node.has_epilogue
         group.anchors.append(node)
         self._place(group, node, point)
 
     def _settle_operand(self, value: ir.Value, cost_limit: int) -> None:
         """Put an operand in memory, unless computing it again for each tile costs no more than the limit."""
         producers = self.flow.producers
-        while value in producers and producers[value].is_view and len(producers[value].inputs) == 1:
+        while value in producers and producers[value].is_view and producers[value].inputs:
             value = producers[value].inputs[0]
         floating = [v for v in self.upstream([value], self.homes.__contains__) if v not in self.homes]
         if sum(producers[v].cost for v in floating if v in producers and not producers[v].is_view) > cost_limit:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func, tensor
 
-from ferrule.dialect.definition import AFFINE_MAP, STRING, walk
+from ferrule.dialect.definition import AFFINE_MAP, INT, STRING, read_attribute, walk
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import dtype_name
@@ -17,7 +17,7 @@ from ferrule.lowering.dataflow import CONDITIONS, Dataflow
 from ferrule.lowering.domain import BATCH, COLUMN, ROW
 from ferrule.lowering.functions import DIMS, HOST, KERNEL, PLACEMENT, REQUIRES, SHAPE, SIZE_NAME, Shape
 from ferrule.lowering.fusion.cuts import stored_values
-from ferrule.lowering.fusion.groups import Group, Grouping
+from ferrule.lowering.fusion.groups import MAX_BUFFERS, Group, Grouping
 from ferrule.lowering.nodes import Generic, Node, Reshape, element_of
 from ferrule.lowering.passes import register, run_upstream
 
@@ -38,10 +38,17 @@ def generalize(module: ir.Module) -> None:
 def fuse(module: ir.Module) -> None:
     """Outline fusion groups as dispatches, sharing equal ones, and reduce each entry to calls of them."""
     outlined: dict[str, str] = {}
+    limit = read_attribute(module.operation, MAX_BUFFERS, INT) if MAX_BUFFERS in module.operation.attributes else None
     for entry in unfused_entries(module):
         _copy_repeated_results(entry)
         with entry.location:
-            _Outliner(module, Grouping(Dataflow(entry)), outlined).rewrite_entry()
+            flow, breaks = Dataflow(entry), set[Node]()
+            while crowded := (outliner := _Outliner(module, Grouping(flow, breaks), outlined)).crowded_points(limit):
+                if crowded <= breaks:
+                    first = min(crowded, key=flow.nodes.index)
+                    raise Diagnostic.at(first.op, f"needs more than the {limit} buffers that one kernel can have")
+                breaks |= crowded
+            outliner.rewrite_entry()
 
 
 def _copy_repeated_results(entry: ir.Operation) -> None:
@@ -73,6 +80,21 @@ class _Outliner:
             for axis, size in enumerate(self.flow.shapes[argument])
             if size.names == {str(size)}
         }
+
+    def crowded_points(self, limit: int | None) -> set[Node]:
+        """In each group that has too many buffers, the node at which they become too many."""
+        points = set()
+        for group in self.grouping.groups if limit else []:
+            inputs, nodes = self._contents(group, results := [value for value in group.placed if value in self.stored])
+            if limit and len(buffers := {*inputs, *results}) > limit:
+                computing = [node for node in nodes if not node.is_view] or nodes
+                needed: set[ir.Value] = set()
+                for node in computing:
+                    needed |= buffers & set(self.grouping.upstream(node.results, inputs.__contains__))
+                    if len(needed) >= limit - 1 and node is not computing[0]:
+                        break
+                points.add(node)
+        return points
 
     def rewrite_entry(self) -> None:
         flow, entry = self.flow, self.flow.function

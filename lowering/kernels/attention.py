@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from mlir import ir
 
 from ferrule.dialect.attention import Attention
 from ferrule.dialect.expr import ZERO, Expr
-from ferrule.lowering.domain import DEPTH
+from ferrule.lowering.domain import DEPTH, Domain, Whole, flatten_loops
+from ferrule.lowering.functions import Shape
 from ferrule.lowering.kernels.common import Kernel
 from ferrule.lowering.kernels.products import Multiplier
-from ferrule.lowering.nodes import Attend, element_of
+from ferrule.lowering.nodes import Index, element_of
 from ferrule.lowering.schedule import Schedule
 from ferrule.lowering.tile.builder import Axis, Frame
 from ferrule.lowering.tile.evaluator import Evaluator
@@ -20,7 +24,25 @@ FEATURE = "#feature"
 LOG2_E = math.log2(math.e)
 
 
-class AttentionKernel(Kernel):
+class Attend(Whole, op="ferrule.attention", kind="attention"):
+    def result_shape(self, shapes: Sequence[Shape]) -> Shape:
+        self.key_heads, self.keys, self.head_width = shapes[1][1:]
+        return (*shapes[0][:3], shapes[2][3])
+
+    def equal_sizes(self) -> list[tuple[Expr, Expr]]:
+        query, key, value, *mask = self.shapes
+        pairs = [(query[0], key[0]), *zip(key[:3], value[:3], strict=True)]
+        return pairs + [pair for shape in mask for pair in zip(shape, (*query[:3], key[2]), strict=True)]
+
+    def reread_operands(self) -> list[ir.Value]:
+        return self.inputs[:3]
+
+    def locate(self) -> tuple[Domain, Index]:
+        domain, point = flatten_loops(self.kind, self.space, [0, 1], [2], [3])
+        return replace(domain, depth=self.keys), point
+
+
+class AttentionKernel(Kernel, kind="attention"):
     """Its running state is, for each query, the largest score, the sum of the weights, and the weighted values."""
 
     def __init__(self, values: Evaluator, schedule: Schedule) -> None:

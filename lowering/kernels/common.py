@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.domain import BATCH, COLUMN, ROW
@@ -15,6 +16,11 @@ from ferrule.lowering.values import Term
 
 class Kernel:
     """A kernel algorithm: `tile_counts` is its grid of tiles, and `build` writes the program."""
+
+    by_kind: ClassVar[dict[str, type[Kernel]]] = {}
+
+    def __init_subclass__(cls, kind: str) -> None:
+        Kernel.by_kind[kind] = cls
 
     def __init__(self, values: Evaluator, schedule: Schedule) -> None:
         self.values, self.schedule = values, schedule
@@ -58,7 +64,7 @@ class Kernel:
         return self.builder.loop(extent, starts, step)
 
 
-class MapKernel(Kernel):
+class MapKernel(Kernel, kind="map"):
     """Elementwise work, views and lookups, over the results' elements in row-major order."""
 
     def build(self) -> None:

@@ -15,7 +15,7 @@ from ferrule.lowering.tile.builder import Axis, Frame
 from ferrule.lowering.values import Term
 
 
-class ContractKernel(Kernel):
+class ContractKernel(Kernel, kind="contract"):
     @property
     def tile_counts(self) -> Sequence[Expr]:
         band = self.schedule.band if self.row_tiles.is_multiple_of(self.schedule.band) else 1

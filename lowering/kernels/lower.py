@@ -10,23 +10,13 @@ from ferrule.dialect.expr import ONE, product
 from ferrule.lowering import functions
 from ferrule.lowering.dispatch import Dispatch
 from ferrule.lowering.functions import SIZE
-from ferrule.lowering.kernels.attention import AttentionKernel
-from ferrule.lowering.kernels.common import Kernel, MapKernel
-from ferrule.lowering.kernels.contract import ContractKernel
-from ferrule.lowering.kernels.reduce import ReduceKernel
+from ferrule.lowering.kernels.common import Kernel
 from ferrule.lowering.nodes import Reshape, element_of
 from ferrule.lowering.passes import register
 from ferrule.lowering.schedule import read_schedule
 from ferrule.lowering.tile.builder import TileBuilder
 from ferrule.lowering.tile.evaluator import Evaluator
 from ferrule.lowering.tile.programs import EXTENTS, PROGRAMS, TILES, remove_dead_ops
-
-ALGORITHMS: dict[str, type[Kernel]] = {
-    "map": MapKernel,
-    "reduce": ReduceKernel,
-    "contract": ContractKernel,
-    "attention": AttentionKernel,
-}
 
 
 @register("ferrule-to-tiles")
@@ -59,7 +49,7 @@ def _build_program(dispatch: Dispatch) -> dict[str, ir.Attribute]:
     with ir.InsertionPoint(block):
         builder = TileBuilder(dict(zip(dispatch.names, arguments[len(buffers) :], strict=True)))
         values = Evaluator(dispatch, builder, arguments[: len(buffers)])
-        kernel = ALGORITHMS[dispatch.domain.kind](values, read_schedule(dispatch.function))
+        kernel = Kernel.by_kind[dispatch.domain.kind](values, read_schedule(dispatch.function))
         if (tiles := product(kernel.tile_counts)) != 0:
             kernel.build()
         func.return_([])

@@ -23,7 +23,7 @@ def identity(kind: str, element: ir.Type) -> float:
     return named.get(kind, 0)
 
 
-class ReduceKernel(Kernel):
+class ReduceKernel(Kernel, kind="reduce"):
     @property
     def tile_counts(self) -> Sequence[Expr]:
         return [self.row_tiles]

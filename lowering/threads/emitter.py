@@ -14,17 +14,19 @@ from ferrule.dialect.definition import view, walk
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.affine import apply_affine_map
-from ferrule.lowering.functions import attributes_of
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.schedule import Schedule
+from ferrule.lowering.threads.elementwise import Elementwise
 from ferrule.lowering.threads.exchange import Exchange
 from ferrule.lowering.threads.layout import Layout
 from ferrule.lowering.threads.machine import Machine
 from ferrule.lowering.threads.registers import AXES, GATHERED, Mover, Place, Registers, Window
 from ferrule.lowering.tile import ops
-from ferrule.lowering.values import Term, accumulator_type, integer, is_narrow_float
+from ferrule.lowering.values import Term, integer
 
-EARLY_LOAD_LIMIT = 256  # Bytes per thread. A larger tile is loaded as it is used, to spare the registers.
+EARLY_LOAD_LIMIT = 256  # Bytes per thread. A larger staged tile is loaded as it is used, to spare the registers.
+# How to emit the tile ops that a kernel algorithm defines for itself, by their names.
+EXTRA_EMITTERS: dict[str, Callable[[Emitter, Any], None]] = {}
 
 
 def operations(block: ir.Block) -> list[ir.Operation]:
@@ -41,7 +43,8 @@ class Emitter(ABC):
         self.mover, self.exchange = Mover(machine), Exchange(machine, schedule.threads)
         self.layout = self.register_layout()
         self.tiles: dict[ir.Value, Registers] = {}
-        self.constants: dict[ir.Value, Expr] = {}
+        self.elementwise = Elementwise(self.mover.packer)
+        self.is_staging = False
         self.body: ir.Block = program.regions[0].blocks[0]
         arguments = list(self.body.arguments)
         self.buffers = dict(zip(arguments, machine.buffers, strict=False))
@@ -73,7 +76,10 @@ class Emitter(ABC):
     def emit_op(self, op: ir.Operation) -> None:
         dialect, _, name = op.name.partition(".")
         if dialect in ("arith", "math"):
-            self._emit_elementwise(op)
+            compute = self.elementwise.computing(op, [self.tiles[operand] for operand in op.operands], self.layout)
+            self.define(op.result, compute)
+        elif op.name in EXTRA_EMITTERS:
+            EXTRA_EMITTERS[op.name](self, view(op))
         elif (emit := getattr(self, f"emit_{name}", None)) and dialect in ("tile", "scf", "gpu", "affine"):
             emit(view(op) or op)
         else:
@@ -109,16 +115,16 @@ class Emitter(ABC):
         return self.tiles[value].at((0, 0))
 
     def expression(self, value: ir.Value) -> Expr:
-        return self.constants[value] if value in self.constants else self.indices.variable(self.scalar(value))
-
-    def register_type(self, element: ir.Type) -> ir.Type:
-        return self.indices.type if isinstance(element, ir.IndexType) else accumulator_type(element)
+        number = Term(value).number
+        return self.indices.variable(self.scalar(value)) if number is None else Expr.of(int(number))
 
     def window(self, op: ops.Windowed, tile: ir.Value) -> Window:
         symbols = list(map(self.expression, op.symbols))
-        (position,) = apply_affine_map(op.at, [*map(Expr.variable, AXES), *symbols, Expr.variable(GATHERED)])
+        position, *guards = apply_affine_map(op.at, [*map(Expr.variable, AXES), *symbols, Expr.variable(GATHERED)])
         bounds = apply_affine_map(op.window, symbols)
-        return Window(shape_of(tile), position, bounds[:2], bounds[2:])
+        return Window(
+            shape_of(tile), position, bounds[:2], bounds[2:], tuple(zip(guards[::2], guards[1::2], strict=True))
+        )
 
     def contiguous_axis(self, stage: ops.Stage) -> int:
         """The axis along which a stage's source lies in memory."""
@@ -126,68 +132,20 @@ class Emitter(ABC):
             if op.name == ops.Load.name and shape_of(op.result) == shape_of(stage.yielded[0]):
                 load = ops.Load(op)
                 names = [*AXES, *(f"#symbol{i}" for i in range(len(load.symbols)))]
-                (position,) = apply_affine_map(load.at, list(map(Expr.variable, names)))
+                position, *_ = apply_affine_map(load.at, list(map(Expr.variable, names)))
                 return Window((), position, (), ()).contiguous_axis()
         return 1
 
     @contextmanager
-    def in_layout(self, layout: Layout) -> Iterator[None]:
-        outer, self.layout = self.layout, layout
+    def staging_in(self, layout: Layout) -> Iterator[None]:
+        outer, self.layout, self.is_staging = self.layout, layout, True
         yield
-        self.layout = outer
+        self.layout, self.is_staging = outer, False
 
     @contextmanager
     def inside(self, block: ir.Block) -> Iterator[None]:
         with ir.InsertionPoint(block), self.indices.scope():
             yield
-
-    def _emit_elementwise(self, op: ir.Operation) -> None:
-        if len(op.results) != 1:
-            raise Diagnostic.at(op, "cannot be compiled in a tile program on this target", NotImplementedError)
-        element, name, at, layout = element_of(op.result), op.name, op.location, self.layout
-        result, sources = self.register_type(element), [self.tiles[operand] for operand in op.operands]
-        if name == "arith.constant":
-            value = op.attributes["value"]
-            number = (value.get_splat_value() if isinstance(value, ir.DenseElementsAttr) else value).value
-            if isinstance(op.result.type, ir.IndexType):
-                self.constants[op.result] = Expr.of(number)
-            return self.define_scalar(op.result, self.indices.constant(number, result))
-        if name == "arith.truncf" and is_narrow_float(element):
-            return self.define(op.result, lambda place: self._rounded(sources[0], place, element, layout))
-        if name == "arith.bitcast" and any(is_narrow_float(element_of(v)) for v in (op.result, *op.operands)):
-            raise Diagnostic.at(op, "cannot be compiled for 16-bit floats", NotImplementedError)
-        attributes, known = attributes_of(op), dict[tuple[ir.Value, ...], ir.Value]()
-
-        def compute(place: Place) -> ir.Value:
-            operands = tuple([source.at(place) for source in sources])
-            if operands not in known:
-                if name.startswith("arith.index_cast"):
-                    known[operands] = self._resized(Term(operands[0]), result, name, isinstance(element, ir.IndexType))
-                elif name == "arith.extf" and operands[0].type == result:
-                    known[operands] = operands[0]
-                else:
-                    known[operands] = self.machine.scalar(name, result, operands, attributes, at)
-            return known[operands]
-
-        return self.define(op.result, compute)
-
-    def _rounded(self, source: Registers, place: Place, element: ir.Type, layout: Layout) -> ir.Value:
-        """Neighbours are rounded together: that is one instruction, and how they are stored."""
-        half, run = place[layout.along] % 2, [place]
-        if layout[layout.along].run % 2 or source.shape[layout.along] == 1:
-            half = 0
-        else:
-            run = [(place[0], place[1] - half + k) if layout.along else (place[0] - half + k, place[1]) for k in (0, 1)]
-        values = [Term(source.at(member)).cast(ir.F32Type.get()).value for member in run]
-        return self.mover.unpack(self.mover.pack(values, element), half, element)
-
-    @staticmethod
-    def _resized(value: Term, result: ir.Type, name: str, is_index: bool) -> ir.Value:
-        if result.width > value.element.width and name == "arith.index_cast":
-            return value.convert("arith.extsi", result).value
-        if result.width < value.element.width and is_index:  # An index that does not fit must stay out of range.
-            return (value + (1 << 31) < 1 << 32).select(value.cast(result), (1 << 31) - 1).value
-        return value.cast(result).value
 
     def emit_block_id(self, op: ir.Operation) -> None:
         self.define_scalar(op.result, self.machine.workgroup)
@@ -211,7 +169,9 @@ class Emitter(ABC):
         return self.flatten(self.emit_block(loop.regions[0].blocks[0]))
 
     def branch(self, condition: ir.Value, results: Sequence[ir.Value], *arms: Callable[[], Any]) -> None:
-        types = [self.register_type(element_of(v)) for v in results for _ in self.layout.places(shape_of(v))]
+        types = [
+            self.elementwise.register_type(element_of(v)) for v in results for _ in self.layout.places(shape_of(v))
+        ]
         branch = scf.IfOp(condition, types, has_else=True)
         for block, arm in zip((branch.then_block, branch.else_block), arms, strict=True):
             with self.inside(block):
@@ -238,7 +198,10 @@ class Emitter(ABC):
         element, window = element_of(op.result), self.window(op, op.result)
         tile, fetch_all = self.mover.load(self.buffers[op.buffer], element, window, self.layout, gathered)
         self.define(op.result, tile.at)
-        if len(self.layout.places(window.shape)) * max(element.width // 8, 2) <= EARLY_LOAD_LIMIT:
+        if (
+            not self.is_staging
+            or len(self.layout.places(window.shape)) * max(element.width // 8, 2) <= EARLY_LOAD_LIMIT
+        ):
             fetch_all()
 
     def emit_gather(self, op: ops.Gather) -> None:

@@ -45,12 +45,12 @@ class FmaEmitter(Emitter):
     def emit_stage(self, op: ops.Stage) -> None:
         first = op.yielded[0]
         run = VECTOR_BYTES // max(byte_width(element_of(first)), 4)
-        with self.in_layout(for_copying(shape_of(first), self.schedule.threads, run, self.contiguous_axis(op))):
+        with self.staging_in(for_copying(shape_of(first), self.schedule.threads, run, self.contiguous_axis(op))):
             for result, tile in zip(op.operation.results, self.emit_block(op.body), strict=True):
                 self._staged[result] = self._write(tile)
 
     def _write(self, value: ir.Value) -> Transposed:
-        tile, element = self.tiles[value], self.register_type(element_of(value))
+        tile, element = self.tiles[value], self.elementwise.register_type(element_of(value))
         pitch = tile.shape[0] + ROW_PADDING
         staged = Transposed(self.machine.allocate_shared(element, pitch * tile.shape[1]), element, pitch)
         tile.all(self.layout)

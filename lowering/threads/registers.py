@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial, reduce
 
 from mlir import ir
 
 from ferrule.dialect.expr import Expr
+from ferrule.lowering.nodes import Guard
 from ferrule.lowering.threads.layout import Layout
 from ferrule.lowering.threads.machine import Machine
-from ferrule.lowering.values import Term, TileShape, byte_width, create, integer, is_narrow_float, when
+from ferrule.lowering.threads.packing import Packer
+from ferrule.lowering.values import TileShape, byte_width, create, integer, when
 
 Place = tuple[int, int]  # Offsets from the first row and column that the thread holds.
 VECTOR_BYTES = 16
@@ -49,6 +52,7 @@ class Window:
     position: Expr
     origin: tuple[Expr, ...]
     extent: tuple[Expr, ...]
+    guards: tuple[Guard, ...] = ()
 
     def is_ragged(self, axis: int) -> bool:
         return self.granule(axis) % self.shape[axis] != 0
@@ -63,10 +67,26 @@ class Window:
         return 0 if steps[0] == 1 and steps[1] != 1 else 1
 
 
+def _along_run(expr: Expr, axis: int, length: int) -> tuple[Expr, Expr]:
+    """The expression at the start of an aligned run, and how much it has grown by the run's `#step`."""
+    start = Expr.variable("#run") * length
+    first = expr.substitute({AXES[axis]: start})
+    return first, expr.substitute({AXES[axis]: start + Expr.variable("#step", length)}) - first
+
+
+def _moves_together(expr: Expr, axis: int, length: int) -> bool:
+    first, growth = _along_run(expr, axis, length)
+    return first.is_multiple_of(length) and growth == Expr.variable("#step", length)
+
+
+def _is_steady(expr: Expr, axis: int, length: int) -> bool:
+    return _along_run(expr, axis, length)[1] == 0
+
+
 class Mover:
     def __init__(self, machine: Machine) -> None:
         self.machine, self.indices = machine, machine.indices
-        self._words: dict[tuple[ir.Value, ir.Type], tuple[ir.Value, int]] = {}
+        self.packer = Packer(machine)
 
     @contextmanager
     def only_if(self, condition: ir.Value | None) -> Iterator[None]:
@@ -76,31 +96,6 @@ class Mover:
             with when(condition), self.indices.scope():
                 yield
 
-    def unpack(self, word: ir.Value, half: int, element: ir.Type) -> ir.Value:
-        value = self.indices.once((word, half), lambda: self.machine.unpack(word, half, element))
-        self._words[value, element] = word, half
-        return value
-
-    def pack(self, values: Sequence[ir.Value], element: ir.Type) -> ir.Value:
-        """The word for one or two 16-bit floats, which is free if that is where they came from."""
-        sources = [self._words.get((value, element)) for value in values]
-        if len(values) == 2 and sources[0] and sources == [(sources[0][0], 0), (sources[0][0], 1)]:
-            return sources[0][0]
-        return self.indices.once((*values, element), lambda: self.machine.pack(values, element))
-
-    def to_units(self, values: Sequence[ir.Value], element: ir.Type) -> list[ir.Value]:
-        if is_narrow_float(element):
-            return [self.pack(values[i : i + 2], element) for i in range(0, len(values), 2)]
-        if element.width > 1:
-            return list(values)
-        flags = [Term(value).select(Term(self.indices.int32(1 << i % 4 * 8)), 0) for i, value in enumerate(values)]
-        return [sum(flags[i + 1 : i + 4], flags[i]).value for i in range(0, len(flags), 4)]
-
-    def from_units(self, units: Sequence[ir.Value], i: int, element: ir.Type) -> ir.Value:
-        if is_narrow_float(element):
-            return self.unpack(units[i // 2], i % 2, element)
-        return units[i] if element.width > 1 else (Term(units[i // 4]) & 0xFF << i % 4 * 8).compare("ne", 0).value
-
     def coordinates(self, window: Window, layout: Layout, place: Place) -> list[Expr]:
         return [window.origin[a] + self.indices.start(layout[a], window.shape[a]) + place[a] for a in (0, 1)]
 
@@ -109,14 +104,16 @@ class Mover:
 
     def inside(self, window: Window, layout: Layout, place: Place) -> ir.Value | None:
         """Whether a place lies inside the matrix; None if it always does."""
-        result = None
+        tests = []
         for axis in filter(window.is_ragged, (0, 1)):
             first = place[axis] - place[axis] % math.gcd(window.granule(axis), layout[axis].run)
-            coordinate = self.coordinates(window, layout, (first, first))[axis]
-            if not coordinate.is_below(window.extent[axis]):
-                test = self.indices.is_below(coordinate, window.extent[axis])
-                result = test if result is None else self.indices.binary("arith.andi", result, test)
-        return result
+            tests.append((self.coordinates(window, layout, (first, first))[axis], window.extent[axis]))
+        if window.guards:
+            at = dict(zip(AXES, self.coordinates(window, layout, place), strict=True))
+            tests += [(x.substitute(at), limit) for x, limit in window.guards]
+        # A negative number is a large one when compared unsigned.
+        needed = [self.indices.is_below(x, n) for x, n in tests if not (x.is_non_negative() and x.is_below(n))]
+        return reduce(partial(self.indices.binary, "arith.andi"), needed) if needed else None
 
     def _vector_length(self, window: Window, layout: Layout, element: ir.Type) -> int:
         axis = layout.along
@@ -124,9 +121,10 @@ class Mover:
             layout[axis].run, VECTOR_BYTES // byte_width(element), window.granule(axis), window.shape[axis]
         )
         while length > 1 and length * byte_width(element) >= 4:
-            start, step = Expr.variable("#run") * length, Expr.variable("#step", length)
-            first = window.position.substitute({AXES[axis]: start})
-            if first.is_multiple_of(length) and window.position.substitute({AXES[axis]: start + step}) == first + step:
+            if _moves_together(window.position, axis, length) and all(
+                _is_steady(x, axis, length) or (_moves_together(x, axis, length) and limit.is_multiple_of(length))
+                for x, limit in window.guards
+            ):
                 return length
             length //= 2
         return 1
@@ -165,7 +163,7 @@ class Mover:
                 fetch(run[0])
 
         def compute(place: Place) -> ir.Value:
-            return self.from_units(fetch(runs[place][0]), runs[place].index(place), element)
+            return self.packer.from_units(fetch(runs[place][0]), runs[place].index(place), element)
 
         return Registers(window.shape, compute), fetch_all
 
@@ -189,7 +187,7 @@ class Mover:
         repeats = sum((self.indices.start(layout[a], 2) for a in (0, 1) if window.shape[a] == 1), Expr.of(0))
         is_first = None if repeats == 0 else self.indices.is_below(repeats, Expr.of(1))
         for run in layout.runs(window.shape, length):
-            units = self.to_units([tile.at(place) for place in run], element)
+            units = self.packer.to_units([tile.at(place) for place in run], element)
             position = self.position(window, layout, run[0]) // per_unit
             inside = self.inside(window, layout, run[0])
             if inside is not None:

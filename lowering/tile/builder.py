@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mlir import ir
@@ -12,6 +12,7 @@ from mlir.dialects import gpu, scf
 
 from ferrule.dialect.expr import ONE, ZERO, Expr, delinearize, product
 from ferrule.lowering.affine import materialize, to_affine_map
+from ferrule.lowering.nodes import Guard
 from ferrule.lowering.tile import ops
 from ferrule.lowering.values import Term, TileShape, integer, shaped
 
@@ -40,7 +41,13 @@ class Frame:
     columns: Axis
     fixed: Mapping[str, Expr] = field(default_factory=dict)
     looked_up: dict[str, Term] = field(default_factory=dict)
-    memo: dict[Any, Term] = field(default_factory=dict)
+    guards: tuple[Guard, ...] = ()  # Where one fails, loads give zero and bad indices raise no fault.
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+    def guarded(self, guards: tuple[Guard, ...]) -> Frame:
+        if guards and guards not in self.memo:
+            self.memo[guards] = replace(self, guards=self.guards + guards, memo={})
+        return self.memo.get(guards, self)
 
     @property
     def shape(self) -> TileShape:
@@ -94,14 +101,20 @@ class TileBuilder:
             scf.yield_([tile.value])
         return Term(branch.result)
 
-    def _window(self, frame: Frame, at: Expr, axes: Sequence[Axis] | None = None) -> tuple[TileShape, dict[str, Any]]:
-        """The shape and fields of a windowed op, which spans `axes`, or else the axes that `at` depends on."""
-        at = at.substitute(frame.fixed)
-        rows, columns = axes or (axis if axis.variable in at.names else Axis() for axis in (frame.rows, frame.columns))
+    def _window(
+        self, frame: Frame, at: Expr, guards: Sequence[Guard] = (), spans: Sequence[bool] = (False, False)
+    ) -> tuple[TileShape, dict[str, Any]]:
+        """The shape and fields of a windowed op, along the axes that it `spans` or that its expressions depend on."""
+        results = [expr.substitute(frame.fixed) for expr in (at, *(expr for guard in guards for expr in guard))]
+        names = frozenset().union(*(expr.names for expr in results))
+        rows, columns = (
+            axis if spanned or axis.variable in names else Axis()
+            for axis, spanned in zip((frame.rows, frame.columns), spans, strict=True)
+        )
         window = [rows.origin, columns.origin, rows.extent, columns.extent]
-        symbols = sorted(frozenset().union(*(expr.names for expr in (at, *window))) & self.scalars.keys())
+        symbols = sorted(names.union(*(expr.names for expr in window)) & self.scalars.keys())
         return (rows.size, columns.size), {
-            "at": to_affine_map([at], [rows.variable, columns.variable], symbols + [GATHERED] * (GATHERED in at.names)),
+            "at": to_affine_map(results, [rows.variable, columns.variable], symbols + [GATHERED] * (GATHERED in names)),
             "window": to_affine_map(window, [], symbols),
             "symbols": [self.scalars[name] for name in symbols],
         }
@@ -116,14 +129,12 @@ class TileBuilder:
         )
 
     def inside(self, frame: Frame, shape: TileShape | None = None) -> Term | None:
-        """Where a tile of the frame lies inside the matrix; None if it does everywhere."""
-        axes = [
-            axis if axis.is_ragged and size > 1 else Axis()
-            for axis, size in zip((frame.rows, frame.columns), shape or frame.shape, strict=True)
-        ]
-        if axes == [Axis(), Axis()]:
+        """Where a tile of the frame lies inside the matrix and its guards hold; None if that is everywhere."""
+        axes = zip((frame.rows, frame.columns), shape or frame.shape, strict=True)
+        spans = [axis.is_ragged and size > 1 for axis, size in axes]
+        if not (any(spans) or frame.guards):
             return None
-        shape, fields = self._window(frame, ZERO, axes)
+        shape, fields = self._window(frame, ZERO, frame.guards, spans)
         return Term(ops.Inside.create([shaped(integer(1), shape)], **fields).result)
 
     def pad(self, frame: Frame, tile: Term, filler: float) -> Term:
@@ -135,22 +146,19 @@ class TileBuilder:
     def load(self, frame: Frame, buffer: ir.Value, position: Expr) -> Term:
         element = buffer.type.element_type
         if position.names.isdisjoint(frame.looked_up):
-            shape, fields = self._window(frame, position)
+            shape, fields = self._window(frame, position, frame.guards)
             return Term(ops.Load.create([shaped(element, shape)], buffer=buffer, **fields).result)
         # Leaving the stride in the map shows that the rows of a table are aligned.
         direct = position.substitute(dict.fromkeys(frame.looked_up, 0))
         stride = (position - direct).common_factor
         indices = self.index(frame, (position - direct) // stride)
-        axes = [
-            axis if size > 1 or axis.variable in direct.names else Axis()
-            for axis, size in zip((frame.rows, frame.columns), indices.shape, strict=True)
-        ]
-        shape, fields = self._window(frame, direct + Expr.variable(GATHERED) * stride, axes)
+        position = direct + Expr.variable(GATHERED) * stride
+        shape, fields = self._window(frame, position, frame.guards, [size > 1 for size in indices.shape])
         indices = indices.broadcast(shape)
         return Term(ops.Gather.create([shaped(element, shape)], buffer=buffer, indices=indices.value, **fields).result)
 
     def store(self, frame: Frame, tile: Term, buffer: ir.Value, position: Expr) -> None:
-        shape, fields = self._window(frame, position, (frame.rows, frame.columns))
+        shape, fields = self._window(frame, position, frame.guards, (True, True))
         ops.Store.create([], tile=tile.broadcast(shape).value, buffer=buffer, **fields)
 
     def fault_unless(self, frame: Frame, holds: Term) -> None:

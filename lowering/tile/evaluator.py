@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping, Sequence
+from functools import reduce
 
 from mlir import ir
 
@@ -11,8 +13,9 @@ from ferrule.dialect.expr import ZERO, Expr, linearize
 from ferrule.lowering.dataflow import index_expression
 from ferrule.lowering.dispatch import Dispatch
 from ferrule.lowering.functions import attributes_of
-from ferrule.lowering.nodes import Constant, Generic, Index, Node, Scalar, element_of
+from ferrule.lowering.nodes import Constant, Generic, Index, Insert, Node, Scalar, element_of
 from ferrule.lowering.tile.builder import Frame, TileBuilder
+from ferrule.lowering.tile.ops import Load
 from ferrule.lowering.values import Term, create, elementwise
 
 UNSAFE_PROMISES = ("fastmath", "overflowFlags")  # The padding of a tile need not keep them.
@@ -65,12 +68,39 @@ class Evaluator:
                 return Term(create("arith.constant", element_of(value), value=node.value))
             if isinstance(node, Scalar):
                 return self._scalar_op(frame, node.op, None, (), {})
+            if isinstance(node, Insert):
+                return self._inserted(frame, node, index)
             result = node.results.index(value)
             point = node.point_of(result, index)
             if isinstance(node, Generic):
                 return self.body_value(frame, node, point, node.yielded[result])
             ((source, source_index),) = node.reads(point)
             return self.tile(frame, source, source_index or ())
+
+    def _inserted(self, frame: Frame, node: Insert, point: Index) -> Term:
+        (piece, index), (whole, _) = node.reads(point)
+        assert index is not None
+        guards = node.guards(point)
+        if any(size == 0 for size in node.sizes) or any(
+            x.is_below(0) or (x - limit).is_non_negative() for x, limit in guards
+        ):
+            return self.tile(frame, whole, point)
+        if any(not x.names.isdisjoint(frame.looked_up) for x, _ in guards):
+            # The data decides, which a window cannot say: read the piece's first element wherever it is not wanted.
+            holds = reduce(operator.and_, (self.builder.index(frame, x) < self.builder.scalar(n) for x, n in guards))
+            axes = zip(index, node.piece, strict=True)
+            index = tuple(self.looked_up(frame, holds.select(self.builder.index(frame, x), 0), n) for x, n in axes)
+            return holds.select(self.tile(frame, piece, index), self.tile(frame, whole, point))
+        guarded = frame.guarded(guards)
+        inserted = self.tile(guarded, piece, index)
+        if not guards:
+            return inserted
+        rest = self.tile(frame, whole, point)
+        if inserted.value.owner.name == Load.name and str(rest.number) in ("0.0", "0"):
+            return inserted
+        inside = self.builder.inside(guarded, (1, 1))
+        assert inside is not None
+        return inside.select(inserted, rest)
 
     def body_value(
         self, frame: Frame, node: Generic | None, point: Index, value: ir.Value, given: Mapping[ir.Value, Term] = {}
@@ -96,7 +126,7 @@ class Evaluator:
             for coordinate, size in zip(coordinates, self.flow.shapes[source], strict=True):
                 known = self._expression(coordinate, point)
                 if known is None or not (known.is_non_negative() and known.is_below(size)):
-                    known = self._checked(frame, self.body_value(frame, node, point, coordinate, given), size)
+                    known = self.checked(frame, self.body_value(frame, node, point, coordinate, given), size)
                 index.append(known)
             return self.tile(frame, source, tuple(index))
         if op.name in ("linalg.index", "affine.apply") and (known := self._expression(op.result, point)) is not None:
@@ -120,12 +150,17 @@ class Evaluator:
         is_affine = op.name in ("arith.addi", "arith.subi", "affine.apply") or all(x.is_constant for x in operands[1:])
         return index_expression(op, operands) if is_affine and len(operands) == len(op.operands) else None
 
-    def _checked(self, frame: Frame, index: Term, size: Expr) -> Expr:
+    def checked(self, frame: Frame, index: Term, size: Expr) -> Expr:
         """A variable for a tile of indices, where those out of range raise the fault and read element zero."""
         is_valid = index < self.builder.scalar(size)
         self.builder.fault_unless(frame, is_valid)
+        return self.looked_up(frame, is_valid.select(index, 0), size)
+
+    @staticmethod
+    def looked_up(frame: Frame, index: Term, size: Expr) -> Expr:
+        """A variable for a tile of indices that are all below `size`."""
         if size.is_constant and size.constant <= 1:
             return ZERO
         name = f"#lookup{len(frame.looked_up)}"
-        frame.looked_up[name] = is_valid.select(index, 0).broadcast(index.shape or (1, 1))
+        frame.looked_up[name] = index.broadcast(index.shape or (1, 1))
         return Expr.variable(name, size)

@@ -18,7 +18,8 @@ class Windowed(Op):
     """An op on a tile-sized window of a matrix.
 
     `window` maps the symbols to the first row and column and the matrix's numbers of rows and columns; the window
-    starts inside the matrix and may reach past its end. `at` maps a row, a column and the symbols to a position.
+    starts inside the matrix and may reach past its end. `at` maps a row, a column and the symbols to a position,
+    and then to any number of guards: pairs (x, limit). An element counts as inside only where each 0 <= x < limit.
     """
 
     at = Attribute(AFFINE_MAP)
@@ -27,7 +28,11 @@ class Windowed(Op):
 
     def verify(self) -> None:
         super().verify()
-        shapes = [(m.n_dims, m.n_symbols, len(m.results)) for m in (self.at, self.window)]
+        at, window = self.at, self.window
+        shapes = [
+            (at.n_dims, at.n_symbols, len(at.results) % 2),
+            (window.n_dims, window.n_symbols, len(window.results)),
+        ]
         count = len(self.symbols)
         if shapes != [(2, count + isinstance(self, Gather), 1), (0, count, 4)]:
             raise self.error("has maps that do not fit its symbols")

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from mlir import ir
 
-from ferrule.dialect.definition import view, walk
+from ferrule.dialect.definition import import_all, view, walk
 from ferrule.lowering.passes import register
-from ferrule.lowering.to_linalg import elementwise, indexing, reduction, shape
 from ferrule.lowering.to_linalg.builders import LOWERINGS
 
-__all__ = ["elementwise", "indexing", "reduction", "shape", "to_linalg"]
+import_all(__name__)
 
 
 @register("ferrule-to-linalg")

@@ -48,6 +48,7 @@ TARGETS = [
         processors=132 if chip == HOPPER else 64,
         max_threads=512,
         max_workgroups=1 << 20,
+        max_buffers=256,
         shared_bytes=(227 if chip == HOPPER else 48) * 1024,
         registers_per_thread=32,
         has_tensor_cores=chip == HOPPER,

@@ -201,7 +201,7 @@ class HopperEmitter(Emitter):
         else:
             self.computed.add(op.operation)
             model = self.slot_tiles[op.operation][0]
-            with self.in_layout(for_copying(model.shape, WARPGROUP, VECTOR_BYTES // model.itemsize, model.along)):
+            with self.staging_in(for_copying(model.shape, WARPGROUP, VECTOR_BYTES // model.itemsize, model.along)):
                 for inner in operations(op.body)[:-1]:
                     super().emit_op(inner)
                 tiles = self._slot_tiles(op, ring.acquire(EMPTY))
@@ -259,7 +259,7 @@ class HopperEmitter(Emitter):
             group = self.warp // (WARPGROUP // WARP) if self.schedule.threads > WARPGROUP else ZERO
             return wgmma.descriptor(self.machine, self.staged[value], group * wgmma.ROWS + row, k)
         held = [self.tiles[value].at(place) for place in wgmma.fragment(row, range(k, k + wgmma.DEPTH))]
-        return wgmma.pinned(self.mover.to_units(held, element_of(value)))
+        return wgmma.pinned(self.mover.packer.to_units(held, element_of(value)))
 
     def emit_repair(self, op: ops.Repair) -> None:
         zero = self.indices.constant(0, element_of(op.tile))

@@ -85,7 +85,7 @@ class SwizzledAccess:
         """Tiles of one shape are written together, since they are computed from the same values."""
         for run in self._runs(tiles[0], layout):
             for tile, source in zip(tiles, sources, strict=True):
-                words = self.mover.to_units([source.at(place) for place in run], tile.element)
+                words = self.mover.packer.to_units([source.at(place) for place in run], tile.element)
                 self.machine.store(self.shared, words[0].type, self._word(tile, layout, run[0]), words)
 
     def read(self, tile: SwizzledTile, layout: Layout) -> dict[Place, ir.Value]:
@@ -94,5 +94,5 @@ class SwizzledAccess:
         for run in self._runs(tile, layout):
             count = len(run) * tile.itemsize // 4
             words = self.machine.load(self.shared, unit, self._word(tile, layout, run[0]), count)
-            values |= {place: self.mover.from_units(words, i, tile.element) for i, place in enumerate(run)}
+            values |= {place: self.mover.packer.from_units(words, i, tile.element) for i, place in enumerate(run)}
         return values

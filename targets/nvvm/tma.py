@@ -37,6 +37,8 @@ class TensorMaps:
 
     def plan(self, buffer: ir.BlockArgument, window: Window, tile: SwizzledTile) -> Transfer | None:
         """None if the window does not have the aligned, constant strides that TMA needs."""
+        if window.guards:
+            return None
         near, far = tile.along, 1 - tile.along
         stride = window.position.stride_of(AXES[far])
         rest = window.position.substitute(dict.fromkeys(AXES, 0)) * tile.itemsize

@@ -84,12 +84,13 @@ def emit_kernel(program: ir.Operation, dispatch: ir.Operation, target: Target) -
     frame.record(LaunchSpec(threads, target.max_workgroups, frame.may_fault, features=features), machine.shared_bytes)
 
 
-# The limits that WebGPU guarantees.
+# The limits that WebGPU guarantees, except that it promises 8 bindings and this takes up to 16.
 WGPU = Target(
     "wgpu",
     processors=64,
     max_threads=256,
     max_workgroups=65535,
+    max_buffers=14,
     shared_bytes=16384,
     registers_per_thread=32,
     has_tensor_cores=False,

@@ -1,0 +1,1 @@
+"""Chooses each dispatch's schedule from a cost model, without running anything."""

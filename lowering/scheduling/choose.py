@@ -1,0 +1,43 @@
+"""The scheduling pass. A dispatch with named sizes may get several schedules, of which each call picks one."""
+
+from __future__ import annotations
+
+import math
+from itertools import groupby
+
+from mlir import ir
+
+from ferrule.dialect.definition import STRING
+from ferrule.dialect.expr import Expr, product
+from ferrule.lowering import functions
+from ferrule.lowering.dataflow import CONDITIONS, Condition
+from ferrule.lowering.dispatch import Dispatch
+from ferrule.lowering.functions import GUARD, STANDS_IN_FOR
+from ferrule.lowering.passes import register
+from ferrule.lowering.schedule import CODEC, SCHEDULE
+from ferrule.lowering.scheduling.sizing import COST_MODELS
+from ferrule.lowering.target import Target
+
+# The products of the named sizes that schedules are made for; each serves up to halfway, in ratio, to the next.
+SCALES = (128, 1024, 8192)
+
+
+@register("ferrule-schedule", needs_target=True)
+def schedule_dispatches(module: ir.Module, target: Target) -> None:
+    """Record on each dispatch its tile sizes, threads and pipeline depth, unless it has them already."""
+    for name, function in functions.dispatches(module).items():
+        if SCHEDULE in function.attributes:
+            continue
+        dispatch, chosen = Dispatch(function), {}
+        for scale in SCALES if dispatch.names and target.has_tensor_cores else SCALES[1:2]:
+            dispatch.assumed_size = round(scale ** (1 / max(len(dispatch.names), 1)))
+            chosen[scale] = COST_MODELS[dispatch.domain.kind](dispatch, target)
+        *smaller, (largest, _) = [(schedule, max(scales)) for schedule, scales in groupby(chosen, chosen.__getitem__)]
+        function.attributes[SCHEDULE] = CODEC.encode(largest)
+        for schedule, scale in smaller:
+            limit = math.isqrt(scale * SCALES[SCALES.index(scale) + 1])
+            guard = Condition(product(map(Expr.variable, dispatch.names)), "<=", Expr.of(limit), "")
+            attributes = function.clone(ir.InsertionPoint(function)).attributes
+            attributes["sym_name"] = STRING.encode(f"{name}_up_to_{limit}")
+            attributes[STANDS_IN_FOR] = ir.FlatSymbolRefAttr.get(name)
+            attributes[GUARD], attributes[SCHEDULE] = CONDITIONS.encode([guard]), CODEC.encode(schedule)

@@ -1,0 +1,115 @@
+"""Schedules for contractions and attention."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from ferrule.lowering.dispatch import Dispatch
+from ferrule.lowering.kernels.attention import Attend
+from ferrule.lowering.nodes import element_of
+from ferrule.lowering.schedule import Schedule
+from ferrule.lowering.scheduling.sizing import power_of_two, round_up, schedules
+from ferrule.lowering.splitting import tensor_core_route
+from ferrule.lowering.target import Target
+from ferrule.lowering.values import byte_width
+
+MAX_STAGES = 6
+# Measured on an H100, per multiprocessor and cycle.
+MULTIPLY_ADDS_PER_CYCLE, CACHE_BYTES_PER_CYCLE, SHARED_BYTES_PER_CYCLE = 2048, 40, 128
+NARROWEST_FULL_SPEED = 48  # An instruction of fewer columns takes just as long.
+STORE_STAGING_BYTES = 33 * 1024
+
+
+@schedules("contract")
+def _contract(dispatch: Dispatch, target: Target) -> Schedule:
+    domain, first = dispatch.domain, next(iter(dispatch.anchors))
+    batch, rows, columns = map(dispatch.typical, (domain.batch, domain.rows, domain.columns))
+    products = len(dispatch.anchors)
+    route = tensor_core_route(list(map(element_of, first.inputs[:2])), element_of(first.results[0]))
+    if target.has_tensor_cores and route:
+        candidates = [
+            _tensor_core_product(dispatch, target, route, tile_rows, tile_columns)
+            for tile_rows in (128, 64)
+            for tile_columns in (256, 192, 128, 96, 64, 32, 16)
+            if tile_columns * products <= (256 if route == "direct" else 128)
+        ]
+        schedule = min(candidates, key=lambda candidate: candidate[0])[1]
+    elif target.max_threads == 1:
+        schedule = Schedule(4, 16, 1, row_run=4, column_run=16, depth=8)
+    else:
+        width = byte_width(element_of(first.results[0]))
+        sides = (128, 64, 32) if products == 1 and width <= 4 else (64, 32)
+        side = next((s for s in sides if batch * (rows // s) * (columns // s) >= target.processors), 32)
+        depth = 16
+        while (side + 4) * depth * max(width, 4) * (1 + products) > target.shared_bytes:
+            depth //= 2
+        run = min(side // 16, 4)
+        schedule = Schedule(side, side, 256, 16, row_run=run, column_run=run, depth=depth)
+    row_tiles = domain.rows.ceil_div(schedule.rows)
+    if row_tiles.is_constant and columns > 12 * schedule.columns:
+        band = max(count for count in range(1, 17) if row_tiles.is_multiple_of(count))
+        schedule = replace(schedule, band=band)
+    return schedule
+
+
+def _tensor_core_product(
+    dispatch: Dispatch, target: Target, route: str, rows: int, columns: int
+) -> tuple[float, Schedule]:
+    """The cycles that the product would take with this tile, and its schedule."""
+    domain, products, is_split = dispatch.domain, len(dispatch.anchors), route == "split"
+    wide = columns * products
+    depth = power_of_two(dispatch.typical(domain.depth), 16, 64)
+    stage_bytes = depth * (4 * rows + 6 * wide if is_split else 2 * (rows + wide))
+    paid_columns = max(columns, NARROWEST_FULL_SPEED) * products
+    multiply = rows * paid_columns * depth * (6 if is_split else 1) / MULTIPLY_ADDS_PER_CYCLE
+    if is_split:  # Splitting and summing hide under the other warpgroup's products, if there is one.
+        around = 200 + 8 * depth + 2 * wide
+        step = max(multiply * 64 / rows + around, multiply)
+    else:
+        step = max(multiply, rows // 64 * products * (64 + columns) * depth * 2 / SHARED_BYTES_PER_CYCLE, 150)
+    steps = math.ceil(dispatch.typical(domain.depth) / depth)
+    tile_cycles = steps * max(step, stage_bytes / CACHE_BYTES_PER_CYCLE) + 500 + rows * wide / 16
+    tiles = (
+        dispatch.typical(domain.batch)
+        * math.ceil(dispatch.typical(domain.rows) / rows)
+        * math.ceil(dispatch.typical(domain.columns) / columns)
+    )
+    waves = math.ceil(tiles / target.processors)
+    room = target.shared_bytes - (1024 if is_split else STORE_STAGING_BYTES)
+    stages = max(min(room // stage_bytes, MAX_STAGES, steps * waves), 2)
+    return waves * tile_cycles, Schedule(rows, columns, rows * 2, depth=depth, stages=stages, tensor_cores=True)
+
+
+@schedules("attention")
+def _attention(dispatch: Dispatch, target: Target) -> Schedule:
+    domain, node = dispatch.domain, next(iter(dispatch.anchors))
+    assert isinstance(node, Attend)
+    width, value_width, keys = map(dispatch.typical, (node.head_width, domain.columns, domain.depth))
+    element = element_of(node.results[0])
+    route = tensor_core_route(list(map(element_of, node.inputs[:3])), element)
+    if target.max_threads == 1:
+        return Schedule(4, min(value_width, 16), 1, row_run=4, depth=4, features=min(width, 16))
+    if not (target.has_tensor_cores and route):
+        shrink = max(byte_width(element) // 4, 1)
+        columns, features = min(round_up(value_width, 16), 64 // shrink), min(round_up(width, 4), 32 // shrink)
+        return Schedule(32 // shrink, columns, 64, 4, row_run=2 // shrink, column_run=4, depth=16, features=features)
+
+    def padded(size: int) -> int:
+        return power_of_two(size, 16, 64) if size <= 64 else round_up(size, 64)
+
+    fills_device = (
+        dispatch.typical(domain.batch) * math.ceil(dispatch.typical(domain.rows) / 128) >= target.processors * 3 // 4
+    )
+    rows = 128 if fills_device and dispatch.typical(domain.rows) > 64 else 64
+    features, columns = padded(width), padded(value_width)
+    if route == "split":
+        features, columns, block = min(features, 64), min(columns, 64), 64
+        query_bytes, block_bytes = rows * features * 4, block * (features + columns) * 6
+        if width > features:
+            query_bytes, block_bytes = 0, block_bytes + query_bytes
+    else:
+        block = 128 if max(features, columns) <= 128 and (keys > 64 or not domain.depth.is_constant) else 64
+        query_bytes, block_bytes = rows * features * 2, block * (features + columns) * 2
+    stages = max(min((target.shared_bytes - STORE_STAGING_BYTES - query_bytes) // block_bytes, 4), 2)
+    return Schedule(rows, columns, rows * 2, depth=block, features=features, stages=stages, tensor_cores=True)

@@ -1,0 +1,38 @@
+"""The registry of cost models, and the arithmetic that they share."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.dispatch import Dispatch
+from ferrule.lowering.nodes import element_of
+from ferrule.lowering.schedule import Schedule
+from ferrule.lowering.target import Target
+from ferrule.lowering.values import byte_width
+
+VECTOR_BYTES = 16
+CostModel = Callable[[Dispatch, Target], Schedule]
+COST_MODELS: dict[str, CostModel] = {}
+
+
+def schedules(kind: str) -> Callable[[CostModel], CostModel]:
+    """The decorator for the function that chooses the schedule of this kind of kernel."""
+    return lambda model: COST_MODELS.setdefault(kind, model)
+
+
+def round_up(size: int, step: int) -> int:
+    return math.ceil(size / step) * step
+
+
+def power_of_two(at_least: float, low: int, high: int) -> int:
+    return min(max(1 << (math.ceil(at_least) - 1).bit_length(), low), high)
+
+
+def vector_run(dispatch: Dispatch, extent: Expr) -> int:
+    """As many adjacent elements as make one wide access of the narrowest large tensor."""
+    flow = dispatch.flow
+    large = [v for v in (*dispatch.inputs, *dispatch.results) if flow.elements(v) == dispatch.domain.points]
+    narrowest = min((byte_width(element_of(value)) for value in large), default=4)
+    return math.gcd(VECTOR_BYTES // max(narrowest, 2), extent.common_factor)
