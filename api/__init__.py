@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from ml_dtypes import bfloat16
-from numpy import bool, bool_, float16, float32, float64, int32, int64
+from numpy import bool, bool_, float16, float32, float64, int8, int32, int64, uint8, uint32
 
 from ferrule.creation import arange, asarray, full, ones, zeros
 from ferrule.methods import attach_methods
@@ -22,24 +22,36 @@ _LAZY_MODULES = {
     "jitting": "jit",
     "tracing": "trace",
     "ops.elementwise": """
-        add subtract multiply divide maximum minimum negative abs square reciprocal sqrt rsqrt exp log tanh erf clip
+        add subtract multiply divide floor_divide remainder power maximum minimum negative abs sign square reciprocal
+        sqrt rsqrt exp expm1 log log1p sin cos tanh erf floor ceil round clip
         equal not_equal less less_equal greater greater_equal logical_and logical_or logical_not where astype
     """,
+    "ops.bits": """
+        logical_xor bitwise_and bitwise_or bitwise_xor bitwise_not left_shift right_shift isnan isinf isfinite bitcast
+    """,
+    "ops.creation": "eye zeros_like ones_like full_like",
     "ops.shape": "reshape transpose swapaxes broadcast_to expand_dims squeeze split",
-    "ops.indexing": "take",
-    "ops.reduction": "sum prod mean var std max min any all",
-    "ops.products": "matmul dot_general",
+    "ops.assembly": "concatenate stack flip pad repeat tile tril triu as_strided",
+    "ops.indexing": "take take_along_axis dynamic_slice",
+    "ops.updates": "dynamic_update_slice",
+    "ops.scattering": "scatter_add",
+    "ops.reduction": "sum prod mean var std max min any all argmax argmin logsumexp",
+    "ops.scans": "cumsum cumprod logcumsumexp cummax cummin",
+    "ops.order": "sort argsort top_k",
+    "ops.products": "matmul dot_general einsum",
+    "control": "cond while_loop scan",
 }
+_SUBMODULES = ("nn", "random", "signal", "sparse")
 _LAZY = {name: module for module, names in _LAZY_MODULES.items() for name in names.split()}
 
 __all__ = ["Array", "Error", "Executable", "arange", "asarray", "full", "load", "ones", "spec", "tree_map", "zeros"]
-__all__ += ["bfloat16", "bool", "bool_", "float16", "float32", "float64", "int32", "int64"]
-__all__ += ["nn", *_LAZY]
+__all__ += ["bfloat16", "bool", "bool_", "float16", "float32", "float64", "int8", "int32", "int64", "uint8", "uint32"]
+__all__ += [*_SUBMODULES, *_LAZY]
 
 
 def __getattr__(name: str) -> Any:
-    if name == "nn":
-        return import_module("ferrule.nn")
+    if name in _SUBMODULES:
+        return import_module(f"ferrule.{name}")
     if name not in _LAZY:
         raise AttributeError(f"module 'ferrule' has no attribute '{name}'")
     globals()[name] = value = getattr(import_module(f"ferrule.{_LAZY[name]}"), name)
