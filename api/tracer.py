@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 import numpy as np
@@ -41,15 +42,30 @@ def same_values(first: Weight, second: Weight) -> bool:
     return np.array_equal(left.flat[:16], right.flat[:16]) and np.array_equal(left, right)
 
 
+@dataclass
+class Scope:
+    """A function's body, or a branch or loop body inside it. What is made there can be used only while it is open."""
+
+    sizes: dict[Expr, ir.Value]
+    is_open: bool = True
+
+
 class Tracer(ArrayMethods):
     """An array inside a traced function. It has a shape and a type, but no values yet."""
 
-    __slots__ = ("is_weak", "trace", "type", "value")
+    __slots__ = ("_scope", "_trace", "is_weak", "type", "value")
     __array_ufunc__ = None
 
     def __init__(self, trace: Trace, value: ir.Value, type_: TensorType, is_weak: bool = False) -> None:
-        self.trace, self.value, self.type = trace, value, type_
+        self._trace, self._scope, self.value, self.type = trace, trace.scope, value, type_
         self.is_weak = is_weak  # It comes from Python scalars alone, and takes the type of the arrays that it meets.
+
+    @property
+    def trace(self) -> Trace:
+        if not self._scope.is_open:
+            message = f"a traced {self.type} is used outside the branch or loop that made it; return it instead"
+            raise user_error(ValueError, message)
+        return self._trace
 
     @property
     def shape(self) -> tuple[int | Dimension, ...]:
@@ -85,7 +101,7 @@ class Tracer(ArrayMethods):
         raise user_error(TypeError, f"cannot {use} a traced {self.type}, which has no value until the call: {advice}")
 
     def __bool__(self) -> NoReturn:
-        self._has_no_value("branch on", "use fr.where")
+        self._has_no_value("branch on", "use fr.where, fr.cond or fr.while_loop")
 
     def __index__(self) -> NoReturn:
         self._has_no_value("make a Python number of", "return it from the function")
@@ -113,7 +129,7 @@ class Trace:
         self._captured: dict[Hashable, list[tuple[Weight, Tracer]]] = {}
         self._originals: list[Weight] = []  # Kept alive, so that no later array takes the address of one.
         self._axes: dict[str, tuple[ir.Value, int]] = {}
-        self._sizes: dict[Expr, ir.Value] = {}
+        self.scope = Scope({})
 
     def scalar_dtype(self, dtype: str) -> str:
         """The type in which Python scalars of this one's kind are computed."""
@@ -130,17 +146,18 @@ class Trace:
         return Tracer(self, value, type_, is_weak)
 
     def index_value(self, size: Expr) -> ir.Value:
-        if size not in self._sizes:
+        sizes = self.scope.sizes
+        if size not in sizes:
             if unknown := sorted(size.names - self._axes.keys()):
                 raise user_error(ValueError, f"the dimension '{unknown[0]}' belongs to another trace")
             if str(size) in self._axes:
                 tensor, axis = self._axes[str(size)]
                 operands = [tensor, self.index_value(Expr.of(axis))]
-                self._sizes[size] = ir.Operation.create("tensor.dim", [ir.IndexType.get()], operands).result
+                sizes[size] = ir.Operation.create("tensor.dim", [ir.IndexType.get()], operands).result
             else:
                 names = {name: self.index_value(Expr.variable(name)) for name in sorted(size.names)}
-                self._sizes[size] = materialize(size, names)
-        return self._sizes[size]
+                sizes[size] = materialize(size, names)
+        return sizes[size]
 
     def apply(self, op: type[TensorOp], **fields: Any) -> Tracer:
         """Add an op. Its operands are given as tracers, and its result's type follows from its rule."""
@@ -172,7 +189,7 @@ class Trace:
         place = id(weight) if isinstance(weight, Array) else (weight.ctypes.data, weight.strides, type_)
         for earlier, tracer in self._captured.setdefault(place, []):
             if same_values(earlier, weight):
-                return tracer
+                return Tracer(self, tracer.value, type_)  # The earlier one may belong to a closed scope.
         self._originals.append(weight)
         weight = weight if isinstance(weight, Array) else weight.copy()
         self.weights[f"weight{len(self.weights)}"] = weight

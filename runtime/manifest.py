@@ -60,6 +60,10 @@ def _decode(kind: Any, data: Any, path: str) -> Any:
     elif origin is Literal:
         if data in arguments:
             return data
+    elif origin is types.UnionType and isinstance(data, dict):
+        for member in filter(dataclasses.is_dataclass, arguments):  # No two have the same fields.
+            if data.keys() == _field_types(member).keys():
+                return _decode(member, data, path)
     elif type(data) in (arguments if origin is types.UnionType else (kind,)):
         return data
     raise ValueError(f"{path} is malformed")

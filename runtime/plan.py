@@ -84,6 +84,48 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Block:
+    """Steps in order, on numbered arrays. Its results, and a loop's inputs, are handed over: nothing else uses them."""
+
+    arguments: tuple[int, ...]
+    steps: tuple[Call | Branch | Repeat | While, ...]
+    results: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Call:
+    stretch: int  # Position in `Entry.stretches`.
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Branch:
+    predicate: int
+    then: Block
+    otherwise: Block
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Repeat:
+    count: Size
+    inputs: tuple[int, ...]
+    body: Block
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class While:
+    """The first result of `test` is the predicate. The others go to `body` if it holds, and else are the outputs."""
+
+    inputs: tuple[int, ...]
+    test: Block
+    body: Block
+    outputs: tuple[int, ...]
+
+
+@dataclass(frozen=True)
 class Entry:
     """A public function. Every dimension name is, by itself, some dimension of some input."""
 
@@ -97,6 +139,9 @@ class Entry:
     prepared: tuple[int, ...]  # Byte counts of the buffers that `preparations` fill.
     preparations: tuple[Launch, ...]  # Run once, before the first call; they read weights and prepared buffers alone.
     launches: tuple[Launch, ...]
+    # With branches or loops, it has no buffers or launches of its own: `control` calls its straight-line stretches.
+    control: Block | None = None
+    stretches: tuple[Entry, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -107,3 +152,9 @@ class Program:
     entries: tuple[Entry, ...]
     weights: dict[str, TensorSpec]  # In the order that `Buffer.index` counts.
     constants: dict[str, np.ndarray]  # The values of those weights that were written out in the IR.
+
+    @property
+    def launches(self) -> list[Launch]:
+        """Every launch of every entry and stretch, preparations included."""
+        parts = [part for entry in self.entries for part in (entry, *entry.stretches)]
+        return [launch for part in parts for launch in part.preparations + part.launches]

@@ -1,7 +1,8 @@
 """Nested tuples, lists and dicts of arrays, and the `ferrule.nesting` attribute that records them.
 
-A structure is `"*"` for a leaf, `("tuple", children)`, `("list", children)`, `("dict", children, keys)`, or
-`("constant", value)` for a string or None, which is no leaf. It is hashable, and is written to JSON as it stands.
+A structure is `"*"` for a leaf, `("tuple", children)`, `("list", children)`, `("dict", children, keys)`,
+`("record", children, fields, class name)`, or `("constant", value)` for a string or None, which is no leaf.
+It is hashable, and is written to JSON as it stands.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from ferrule.runtime.errors import error
 
@@ -17,9 +18,28 @@ Structure = Any
 LEAF: Structure = "*"
 
 
+class Record:
+    """An object that is a tree of its `array_fields`. Its `fixed_fields` hold constants, or tuples of them."""
+
+    by_name: ClassVar[dict[str, type[Record]]] = {}
+    array_fields: ClassVar[tuple[str, ...]] = ()
+    fixed_fields: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls) -> None:
+        Record.by_name[cls.__name__] = cls
+
+
 def constant(value: str | float | None) -> Structure:
     """The structure of a value that is fixed at tracing."""
     return ("constant", value)
+
+
+def _fixed(value: Any, what: str) -> Structure:
+    if isinstance(value, tuple):
+        return ("tuple", tuple([_fixed(each, what) for each in value]))
+    if not isinstance(value, (str, int, float, type(None))):
+        raise error(TypeError, f"{what} must be known while tracing, but holds {value!r}; pass its arrays instead")
+    return constant(value)
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:
@@ -36,6 +56,11 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
             if not isinstance(key, (str, int)):
                 raise error(TypeError, f"a dict of arrays needs string or integer keys, not {key!r}")
         return ("dict", tuple([_flatten(child, leaves) for child in tree.values()]), tuple(tree))
+    if isinstance(tree, Record):
+        name = type(tree).__name__
+        children = [_flatten(getattr(tree, key), leaves) for key in tree.array_fields]
+        children += [_fixed(getattr(tree, key), f"the {key} of a {name}") for key in tree.fixed_fields]
+        return ("record", tuple(children), tree.array_fields + tree.fixed_fields, name)
     if tree is None or isinstance(tree, str):
         return constant(tree)
     leaves.append(tree)
@@ -56,6 +81,10 @@ def _unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     children = [_unflatten(child, leaves) for child in structure[1]]
     if kind == "dict":
         return dict(zip(structure[2], children, strict=True))
+    if kind == "record":
+        record = object.__new__(Record.by_name[structure[3]])  # Its leaves may be anything, so nothing is checked.
+        vars(record).update(zip(structure[2], children, strict=True))
+        return record
     return tuple(children) if kind == "tuple" else children
 
 
@@ -68,16 +97,23 @@ def flatten_like(structure: Structure, tree: Any, path: str) -> list[Any]:
         if not isinstance(tree, (str, int, float, type(None))) or tree != structure[1]:
             raise error(TypeError, f"{path} was fixed to {structure[1]!r}, but is {_describe(tree)}")
         return []
-    if kind == "dict":
+    if kind == "record":
+        if not isinstance(tree, Record.by_name[structure[3]]):
+            raise error(TypeError, f"{path} must be a {structure[3]}, but is {_describe(tree)}")
+        tree = vars(tree)
+    elif kind == "dict":
         if not isinstance(tree, dict) or tree.keys() != set(structure[2]):
             raise error(TypeError, f"{path} must be a dict with keys {list(structure[2])}, but is {_describe(tree)}")
     elif not isinstance(tree, (tuple, list)) or len(tree) != len(structure[1]):
         raise error(TypeError, f"{path} must be a {kind} of {len(structure[1])}, but is {_describe(tree)}")
-    return [leaf for key, child in _items(structure) for leaf in flatten_like(child, tree[key], f"{path}[{key!r}]")]
+    return [leaf for key, child, at in _items(structure, path) for leaf in flatten_like(child, tree[key], at)]
 
 
-def _items(structure: Structure) -> Iterable[tuple[Any, Structure]]:
-    return zip(structure[2], structure[1], strict=True) if structure[0] == "dict" else enumerate(structure[1])
+def _items(structure: Structure, path: str) -> Iterator[tuple[Any, Structure, str]]:
+    """Each child's key, structure and path."""
+    keys = structure[2] if structure[0] in ("dict", "record") else range(len(structure[1]))
+    for key, child in zip(keys, structure[1], strict=True):
+        yield key, child, f"{path}.{key}" if structure[0] == "record" else f"{path}[{key!r}]"
 
 
 def _describe(tree: Any) -> str:
@@ -94,7 +130,7 @@ def leaf_paths(structure: Structure, path: str) -> list[str]:
         return [path]
     if structure[0] == "constant":
         return []
-    return [leaf for key, child in _items(structure) for leaf in leaf_paths(child, f"{path}[{key!r}]")]
+    return [leaf for _, child, at in _items(structure, path) for leaf in leaf_paths(child, at)]
 
 
 def tree_map(function: Callable[..., Any], tree: Any, *others: Any) -> Any:
@@ -184,4 +220,7 @@ def _read_structure(data: Any) -> Structure:
             return (kind, tuple(map(_read_structure, children)))
         case ["dict", [*children], [*keys]] if len(set(keys)) == len(children):
             return ("dict", tuple(map(_read_structure, children)), tuple(keys))
+        case ["record", [*children], [*keys], str(name)] if name in Record.by_name and len(keys) == len(children):
+            if tuple(keys) == Record.by_name[name].array_fields + Record.by_name[name].fixed_fields:
+                return ("record", tuple(map(_read_structure, children)), tuple(keys), name)
     raise ValueError

@@ -48,7 +48,7 @@ def _constant_array(op: ir.Operation) -> np.ndarray:
         if text.startswith('"0x'):
             return np.frombuffer(bytes.fromhex(text[3:-1]), "bfloat16").reshape(op.result.type.shape)
         numbers = text.replace("[", "").replace("]", "").split(",")
-        values = [ir.FloatAttr(ir.Attribute.parse(f"{number} : bf16")).value for number in numbers]
+        values = [ir.FloatAttr(ir.Attribute.parse(f"{number.strip()} : bf16")).value for number in numbers]
         return np.array(values, "bfloat16").reshape(op.result.type.shape)
     if element == ir.IntegerType.get_signless(1):
         return np.array([bool(flag) for flag in value]).reshape(op.result.type.shape)
