@@ -184,7 +184,7 @@ class Trace:
         with at_user_line():
             tensor = as_tensor(array, "an operand")
         type_ = TensorType(tuple(map(Expr.of, tensor.shape)), supported_dtype(tensor.dtype))
-        weight = tensor if isinstance(tensor, Array) else np.asarray(to_numpy(tensor), as_dtype(type_.dtype))
+        weight = tensor.retained() if isinstance(tensor, Array) else np.asarray(to_numpy(tensor), as_dtype(type_.dtype))
         # Telling weights apart by where they live keeps the IR the same when only their values change.
         place = id(weight) if isinstance(weight, Array) else (weight.ctypes.data, weight.strides, type_)
         for earlier, tracer in self._captured.setdefault(place, []):

@@ -28,7 +28,9 @@ def _capture(name: str, spec: TensorSpec, weights: Mapping[str, Any]) -> np.ndar
     if (tensor.dtype.name, tensor.shape) != (spec.dtype, spec.shape):
         kind = ValueError if tensor.dtype.name == spec.dtype else TypeError
         raise error(kind, f"weight '{name}' must be {wanted}, but is {format_type(tensor.dtype.name, tensor.shape)}")
-    return tensor if isinstance(tensor, Array) else np.array(to_numpy(tensor), as_dtype(spec.dtype), order="C")
+    if isinstance(tensor, Array):
+        return tensor.retained()
+    return np.array(to_numpy(tensor), as_dtype(spec.dtype), order="C")
 
 
 class _Residence:

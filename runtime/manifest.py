@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from functools import cache
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
 
 from ferrule.runtime.devices import family_of
-from ferrule.runtime.dtypes import DTYPES
-from ferrule.runtime.plan import Entry, Launch, Program, Size, TensorSpec
+from ferrule.runtime.dtypes import DTYPES, as_dtype
+from ferrule.runtime.plan import Block, Branch, Call, Entry, Launch, Program, Repeat, Size, TensorSpec, While
 from ferrule.runtime.sizes import evaluate
 from ferrule.runtime.tree import decode_nesting
 
@@ -82,10 +83,11 @@ def _check_program(program: Program) -> None:
         _require(is_launchable, f"kernel '{kernel.name}' has no workgroups or threads")
     specs: list[TensorSpec] = list(program.weights.values())
     for entry in program.entries:
-        specs += entry.inputs + entry.outputs
-        _check_entry(program, entry)
+        specs += [spec for part in (entry, *entry.stretches) for spec in part.inputs + part.outputs]
     for spec in specs:
         _require(spec.dtype in _DTYPE_NAMES, f"{spec.dtype!r} is not an element type")
+    for entry in program.entries:
+        _check_entry(program, entry)
 
 
 def _check_entry(program: Program, entry: Entry) -> None:
@@ -96,6 +98,7 @@ def _check_entry(program: Program, entry: Entry) -> None:
     sizes += [size for choices in entry.temporaries for size in choices]
     sizes += [size for rule in entry.requirements for size in (rule.left, rule.right)]
     sizes += [size for launch in entry.launches for size in _check_launch(program, launch, resident | per_call)]
+    sizes += [] if entry.control is None else _check_block(entry, entry.control, len(entry.inputs), len(entry.outputs))
     names = {size: 1 for spec in entry.inputs for size in spec.shape if isinstance(size, str)}
     try:
         for size in sizes:
@@ -105,6 +108,48 @@ def _check_entry(program: Program, entry: Entry) -> None:
                 evaluate(size, {})
     except KeyError as name:
         raise ValueError(f"no input of '{entry.name}' gives the dimension {name}") from None
+    _check_donations(entry, names)
+    for stretch in entry.stretches:
+        _check_entry(program, stretch)
+        needed = {size for spec in stretch.inputs for size in spec.shape if str(size).isidentifier()}
+        _require(stretch.control is None and needed <= names.keys(), f"'{entry.name}' has a malformed stretch")
+
+
+def _check_donations(entry: Entry, names: dict[str, int]) -> None:
+    def count_bytes(spec: TensorSpec) -> int:
+        return math.prod(evaluate(size, names) for size in spec.shape) * as_dtype(spec.dtype).itemsize
+
+    fault = f"'{entry.name}' has a malformed donation"
+    pairs = [(each.input, each.output) for each in entry.donations if each.output is not None]
+    given, heirs = [each.input for each in entry.donations], [output for _, output in pairs]
+    for used, specs in ((given, entry.inputs), (heirs, entry.outputs)):
+        _require(len(set(used) & set(range(len(specs)))) == len(used), fault)
+    _require(all(count_bytes(entry.inputs[i]) == count_bytes(entry.outputs[o]) for i, o in pairs), fault)
+
+
+def _check_block(entry: Entry, block: Block, takes: int, gives: int, outer: Set[int] = frozenset()) -> list[Size]:
+    """Checks that each array is made before it is used, and gives the sizes that the steps evaluate."""
+    fault, known, sizes = f"'{entry.name}' has malformed control flow", {*outer, *block.arguments}, list[Size]()
+    for step in block.steps:
+        inputs, made = (step.predicate,) if isinstance(step, Branch) else step.inputs, len(step.outputs)
+        _require(known.issuperset(inputs), fault)
+        match step:
+            case Call():
+                _require(0 <= step.stretch < len(entry.stretches), fault)
+                stretch = entry.stretches[step.stretch]
+                _require((len(inputs), made) == (len(stretch.inputs), len(stretch.outputs)), fault)
+            case Branch():
+                sizes += _check_block(entry, step.then, 0, made, known)
+                sizes += _check_block(entry, step.otherwise, 0, made, known)
+            case Repeat():
+                _require(len(inputs) == made, fault)
+                sizes += [step.count, *_check_block(entry, step.body, made, made, known)]
+            case While():
+                sizes += _check_block(entry, step.test, len(inputs), 1 + made, known)
+                sizes += _check_block(entry, step.body, made, len(inputs), known)
+        known.update(step.outputs)
+    _require((len(block.arguments), len(block.results)) == (takes, gives) and known.issuperset(block.results), fault)
+    return sizes
 
 
 def _check_launch(program: Program, launch: Launch, counts: dict[str, int]) -> Iterator[Size]:

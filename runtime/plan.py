@@ -84,6 +84,14 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class Donation:
+    """An input whose buffer the call may write. `output` is the result that lives in that same buffer, if any."""
+
+    input: int
+    output: int | None
+
+
+@dataclass(frozen=True)
 class Block:
     """Steps in order, on numbered arrays. Its results, and a loop's inputs, are handed over: nothing else uses them."""
 
@@ -139,6 +147,7 @@ class Entry:
     prepared: tuple[int, ...]  # Byte counts of the buffers that `preparations` fill.
     preparations: tuple[Launch, ...]  # Run once, before the first call; they read weights and prepared buffers alone.
     launches: tuple[Launch, ...]
+    donations: tuple[Donation, ...] = ()
     # With branches or loops, it has no buffers or launches of its own: `control` calls its straight-line stretches.
     control: Block | None = None
     stretches: tuple[Entry, ...] = ()

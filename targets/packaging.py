@@ -131,6 +131,8 @@ class Packager:
         for call in functions.children(host, "func.call"):
             slots, callee = read_attribute(call, buffers.BUFFERS, buffers.SLOTS), buffers.callee_name(call)
             places.update((result, plan.Buffer(*slot)) for result, slot in zip(call.results, slots, strict=True))  # type: ignore[arg-type]
+            if buffers.IS_FREE in call.attributes:
+                continue
             tensors = [value for value in (*call.operands, *call.results) if isinstance(value.type, ir.ShapedType)]
             locations = call.location.locations if call.location.is_a_fused() else [call.location]
             sources = tuple(dict.fromkeys(filter(None, map(describe_location, locations))))
@@ -150,6 +152,7 @@ class Packager:
             tuple(size.constant for size in read_attribute(host, buffers.PREPARED, buffers.PREPARED_SIZES)),
             tuple(preparations),
             tuple(launches),
+            tuple(plan.Donation(*pair) for pair in buffers.donations(host)),
         )
 
     def _index_limits(self, dispatch: ir.Operation) -> list[Condition]:
