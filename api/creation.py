@@ -26,16 +26,16 @@ def host_array(value: Any, dtype: Any = None) -> np.ndarray:
         return convert(values, as_dtype(default if dtype is None else dtype), "the value")
 
 
-def _is_traced(target: str | None) -> bool:
-    is_traced = active_trace.get() is not None
-    if is_traced and target is not None:
+def is_traced(target: str | None) -> bool:
+    is_active = active_trace.get() is not None
+    if is_active and target is not None:
         raise user_error(ValueError, "an array made inside a traced function cannot have a target of its own")
-    return is_traced
+    return is_active
 
 
 def asarray(x: Any, dtype: Any = None, target: str | None = None) -> Any:
     """Copy values to a device, once. Inside a traced function, make them a traced array."""
-    if _is_traced(target):
+    if is_traced(target):
         return forward("creation.asarray")(x, dtype)
     with at_user_line():
         return array.asarray(x, dtype, target)
@@ -43,7 +43,7 @@ def asarray(x: Any, dtype: Any = None, target: str | None = None) -> Any:
 
 def zeros(shape: Any, dtype: Any = None, target: str | None = None) -> Any:
     """An array of zeros, float32 by default."""
-    if _is_traced(target):
+    if is_traced(target):
         return full(shape, 0.0, dtype)
     with at_user_line():
         return array.zeros(shape, dtype, target)
@@ -56,7 +56,7 @@ def ones(shape: Any, dtype: Any = None, target: str | None = None) -> Any:
 
 def full(shape: Any, fill_value: Any, dtype: Any = None, target: str | None = None) -> Any:
     """An array of one value, by default of that value's type."""
-    if _is_traced(target):
+    if is_traced(target):
         return forward("creation.full")(shape, fill_value, dtype)
     sizes = tuple(as_int(size, "full: a size") for size in as_sequence(shape))
     is_array = isinstance(fill_value, np.generic) or hasattr(fill_value, "__dlpack__")
@@ -75,7 +75,7 @@ def arange(start: Any, stop: Any = None, step: Any = 1, dtype: Any = None, targe
     start, stop = (0, start) if stop is None else (start, stop)
     if isinstance(step, (int, float, np.number)) and step == 0:
         raise user_error(ValueError, "arange: the step is zero")
-    if _is_traced(target):
+    if is_traced(target):
         return forward("creation.arange")(start, stop, step, dtype)
     bounds = [x if isinstance(x, (float, np.floating)) else as_int(x, "arange: a bound") for x in (start, stop, step)]
     return asarray(host_array(np.arange(*bounds), dtype), target=target)

@@ -12,15 +12,15 @@ from ferrule.dialect.expr import Expr
 from ferrule.methods import forward
 
 
-def _arithmetic(combine: Callable[[Expr, Expr], Expr], op: str | None, reflected: bool = False) -> Any:
+def _arithmetic(combine: Callable[[Expr, Expr], Expr], op: str, reflected: bool = False) -> Any:
     """An operator that gives a size from sizes. With anything else, the size acts as a scalar in the op."""
 
     def method(self: Dimension, other: Any) -> Any:
         pair = (other, self) if reflected else (self, other)
         if not isinstance(other, (Dimension, Integral)):
-            return forward(f"elementwise.{op}")(*pair) if op else NotImplemented
+            return forward(f"elementwise.{op}")(*pair)
         left, right = map(as_size, pair)
-        if op is None and right == 0:
+        if combine in (operator.floordiv, operator.mod) and right == 0:
             raise user_error(ZeroDivisionError, f"the size {left} is divided by zero")
         return show_size(combine(left, right))
 
@@ -53,10 +53,10 @@ class Dimension:
     __add__, __radd__ = (_arithmetic(operator.add, "add", reflected) for reflected in (False, True))
     __sub__, __rsub__ = (_arithmetic(operator.sub, "subtract", reflected) for reflected in (False, True))
     __mul__, __rmul__ = (_arithmetic(operator.mul, "multiply", reflected) for reflected in (False, True))
-    __floordiv__, __rfloordiv__ = (_arithmetic(operator.floordiv, None, reflected) for reflected in (False, True))
-    __mod__ = _arithmetic(operator.mod, None)
+    __floordiv__, __rfloordiv__ = (_arithmetic(operator.floordiv, "floor_divide", back) for back in (False, True))
+    __mod__, __rmod__ = (_arithmetic(operator.mod, "remainder", reflected) for reflected in (False, True))
     __truediv__, __rtruediv__ = forward("elementwise.divide"), forward("elementwise.divide", reflected=True)
-    __pow__ = forward("elementwise.power")
+    __pow__, __rpow__ = forward("elementwise.power"), forward("elementwise.power", reflected=True)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
     __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)

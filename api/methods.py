@@ -47,12 +47,14 @@ class ArrayMethods:
     __sub__, __rsub__ = _both_ways("elementwise.subtract")
     __mul__, __rmul__ = _both_ways("elementwise.multiply")
     __truediv__, __rtruediv__ = _both_ways("elementwise.divide")
+    __floordiv__, __rfloordiv__ = _both_ways("elementwise.floor_divide")
+    __mod__, __rmod__ = _both_ways("elementwise.remainder")
+    __pow__, __rpow__ = _both_ways("elementwise.power")
     __matmul__, __rmatmul__ = _both_ways("products.matmul")
     __and__, __rand__ = _both_ways("elementwise.boolean_and")
     __or__, __ror__ = _both_ways("elementwise.boolean_or")
     __xor__, __rxor__ = _both_ways("elementwise.boolean_xor")
     __invert__ = forward("elementwise.boolean_not")
-    __pow__ = forward("elementwise.power")
     __neg__, __abs__ = forward("elementwise.negative"), forward("elementwise.abs")
     __eq__, __ne__ = _equality("elementwise.equal"), _equality("elementwise.not_equal")
     __lt__, __le__ = forward("elementwise.less"), forward("elementwise.less_equal")
@@ -61,6 +63,9 @@ class ArrayMethods:
 
     astype, clip = forward("elementwise.astype"), forward("elementwise.clip")
     swapaxes, squeeze, take = forward("shape.swapaxes"), forward("shape.squeeze"), forward("indexing.take")
+    repeat, round = forward("assembly.repeat"), forward("elementwise.round")
+    argmax, argmin = forward("reduction.argmax"), forward("reduction.argmin")
+    cumsum, cumprod, argsort = forward("scans.cumsum"), forward("scans.cumprod"), forward("order.argsort")
     sum, prod, mean = forward("reduction.sum"), forward("reduction.prod"), forward("reduction.mean")
     var, std = forward("reduction.var"), forward("reduction.std")
     max, min = forward("reduction.max"), forward("reduction.min")
@@ -85,6 +90,16 @@ class ArrayMethods:
     def mT(self) -> Any:
         return self.swapaxes(-1, -2)
 
+    @property
+    def at(self) -> Any:
+        return _find("scattering.At")(self)
+
+    def copy(self: Any) -> Any:
+        return self.reshape(self.shape)
+
+    def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return self // other, self % other
+
     def __pos__(self) -> Any:
         return self
 
@@ -94,7 +109,7 @@ class ArrayMethods:
         return (self[row] if is_traced else self.take(row, axis=0) for row in range(len(self)))
 
     def __setitem__(self, key: Any, value: Any) -> NoReturn:
-        raise user_error(TypeError, "arrays are immutable; build a new one, for example with fr.where")
+        raise user_error(TypeError, "arrays are immutable; instead of x[i] = v, write x = x.at[i].set(v)")
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         """NumPy's own functions read the array, rather than call the methods above with NumPy's extra arguments."""

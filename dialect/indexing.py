@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from ferrule.dialect.definition import INT, Attribute, Operand
+from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.tensor_op import FERRULE, SizedOp, TensorOp, require_axes, require_dtype, require_shape
-from ferrule.dialect.types import INTEGERS, Shape, TensorType
+from ferrule.dialect.types import INTEGERS, NUMBERS, Shape, TensorType, sizes_agree
 
 
 @FERRULE.op("iota")
@@ -25,14 +26,14 @@ class Iota(SizedOp):
 
 @FERRULE.op("size")
 class Size(TensorOp):
-    """A run-time size as an integer tensor of rank 0, for arithmetic with it."""
+    """A run-time size as a tensor of rank 0, for arithmetic with it. The call checks that an integer type holds it."""
 
     size = Operand("!builtin.index")
 
     @staticmethod
     def rule(dtype: str) -> TensorType:
         result = TensorType((), dtype)
-        require_dtype(result, INTEGERS, "a result")
+        require_dtype(result, NUMBERS, "a result")
         return result
 
 
@@ -49,3 +50,24 @@ class Gather(TensorOp):
         require_dtype(indices, INTEGERS, "indices")
         require_axes([axis], x)
         return TensorType(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
+
+
+@FERRULE.op("gather_along")
+class GatherAlong(TensorOp):
+    """NumPy's `take_along_axis`: each index picks from its own line along `axis`. Indices are as for `ferrule.gather`.
+
+    `x` and `indices` agree in size on every other axis.
+    """
+
+    x = Operand()
+    indices = Operand()
+    axis = Attribute(INT, default=0)
+
+    @staticmethod
+    def rule(x: TensorType, indices: TensorType, axis: int) -> TensorType:
+        require_dtype(indices, INTEGERS, "indices")
+        require_axes([axis], x)
+        others = x.other_axes([axis])
+        if indices.rank != x.rank or not sizes_agree(x.sizes(others), indices.sizes(others)):
+            raise Diagnostic(f"needs indices whose shape is that of {x} except on axis {axis}, not {indices}")
+        return TensorType(indices.shape, x.dtype)

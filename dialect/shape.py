@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from mlir import ir
 
 from ferrule.dialect.definition import INTS, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr, product
-from ferrule.dialect.tensor_op import FERRULE, SizedOp, TensorOp, require_shape
+from ferrule.dialect.tensor_op import FERRULE, SizedOp, TensorOp, require_same_dtype, require_shape
 from ferrule.dialect.types import Shape, TensorType, format_shape, sizes_agree, unknown_size
 
 
@@ -63,33 +63,24 @@ class Transpose(TensorOp):
         return TensorType(x.sizes(permutation), x.dtype)
 
 
-@FERRULE.op("slice")
-class Slice(SizedOp):
-    """Along each axis, the elements at `start + i * step`. A start of -1 stands for the next index operand.
-
-    The operands for the starts come before those for the result's sizes. Run-time bounds are checked at the call.
-    """
+class Strided(TensorOp):
+    """An op on the elements at `start + i * step` along each axis. Its first `sizes` are the run-time starts."""
 
     RUN_TIME = -1
 
-    x = Operand()
-    sizes = SizedOp.size_operands()
+    sizes: ClassVar[Operand]
     starts = Attribute(INTS)
     steps = Attribute(INTS)
 
     @staticmethod
-    def rule(x: TensorType, starts: Shape, steps: Sequence[int], shape: Shape) -> TensorType:
-        require_shape(shape)
-        if not len(starts) == len(steps) == len(shape) == x.rank:
-            raise Diagnostic(f"needs one start, step and result size for each axis of {x}")
+    def require_inside(x: TensorType, starts: Shape, steps: Sequence[int], shape: Shape, verb: str) -> None:
         if 0 in steps:
             raise Diagnostic("needs steps other than zero")
         for axis, (limit, start, step, size) in enumerate(zip(x.shape, starts, steps, shape, strict=True)):
             reached = (start, start + (size - 1) * step) if size.is_constant and size != 0 else ()
             for index in reached:
                 if (-1 - index).is_non_negative() or (index - limit).is_non_negative():
-                    raise Diagnostic(f"reads index {index} of axis {axis}, outside {x}", kind=IndexError)
-        return TensorType(shape, x.dtype)
+                    raise Diagnostic(f"{verb} index {index} of axis {axis}, outside {x}", kind=IndexError)
 
     @classmethod
     def build(cls, result: TensorType, index_value: Callable[[Expr], ir.Value], **fields: Any) -> ir.Value:
@@ -105,3 +96,47 @@ class Slice(SizedOp):
 
     def leading_sizes(self) -> int:
         return self.starts.count(self.RUN_TIME)
+
+
+@FERRULE.op("slice")
+class Slice(Strided, SizedOp):
+    """Along each axis, the elements at `start + i * step`. A start of -1 stands for the next index operand.
+
+    The operands for the starts come before those for the result's sizes. Run-time bounds are checked at the call.
+    """
+
+    x = Operand()
+    sizes = SizedOp.size_operands()
+
+    @staticmethod
+    def rule(x: TensorType, starts: Shape, steps: Sequence[int], shape: Shape) -> TensorType:
+        require_shape(shape)
+        if not len(starts) == len(steps) == len(shape) == x.rank:
+            raise Diagnostic(f"needs one start, step and result size for each axis of {x}")
+        Strided.require_inside(x, starts, steps, shape, "reads")
+        return TensorType(shape, x.dtype)
+
+
+@FERRULE.op("insert")
+class Insert(Strided):
+    """`whole`, with `piece` in place of the elements at `start + i * step` along each axis.
+
+    A start of -1 stands for the next index operand. Padding, dilation and concatenation are made of this op.
+    """
+
+    whole = Operand()
+    piece = Operand()
+    sizes = SizedOp.size_operands()
+
+    @staticmethod
+    def rule(whole: TensorType, piece: TensorType, starts: Shape, steps: Sequence[int]) -> TensorType:
+        require_same_dtype(whole, piece)
+        if not len(starts) == len(steps) == piece.rank == whole.rank:
+            raise Diagnostic(f"needs one start, step and axis of the piece for each axis of {whole}")
+        Strided.require_inside(whole, starts, steps, piece.shape, "writes")
+        return whole
+
+    def verify(self) -> None:
+        super().verify()
+        if len(self.sizes) != self.leading_sizes():
+            raise self.error(f"needs {self.leading_sizes()} index operand(s) for its starts, not {len(self.sizes)}")

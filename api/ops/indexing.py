@@ -1,22 +1,29 @@
-"""`take`, and NumPy's indexing with integers, slices, None, an ellipsis and one array of integers."""
+"""Lookups, run-time slices and NumPy's indexing.
+
+A negative index counts from the end. One out of range raises IndexError when a result of the call is read.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from ferrule.context import user_error
-from ferrule.dialect.expr import ONE, Expr, product
-from ferrule.dialect.indexing import Gather
+from ferrule.dialect.expr import ONE, Expr
+from ferrule.dialect.indexing import Gather, GatherAlong
+from ferrule.dialect.types import INTEGERS, format_shape
 from ferrule.dimension import Dimension, as_size
+from ferrule.ops.creation import count_along, index_dtype, size_value
+from ferrule.ops.elementwise import logical_and, where
 from ferrule.ops.operation import as_axis, operation
-from ferrule.ops.shape import counts_from_end, cut, permute, with_shape
-from ferrule.promotion import as_array
+from ferrule.ops.shape import counts_from_end, cut, flattened, permute, resized, with_shape
+from ferrule.promotion import as_array, broadcast, broadcast_shapes, convert
 from ferrule.tracer import Tracer
 
-_ARRAY = "array"  # Stands for the array in a key.
+_ARRAY = "array"  # Stands for an array in a key.
 
 
 @operation("axis")
@@ -26,9 +33,48 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tracer:
     A negative index counts from the end. One out of range raises IndexError when a result of the call is read.
     """
     x = as_array(x)
-    if axis is None:
-        x, axis = with_shape(x, [product(x.type.shape)]), 0
-    return x.trace.apply(Gather, x=x, indices=as_array(indices), axis=as_axis(axis, x))
+    x, axis = (flattened(x), 0) if axis is None else (x, as_axis(axis, x))
+    return x.trace.apply(Gather, x=x, indices=as_array(indices), axis=axis)
+
+
+@operation("axis")
+def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tracer:
+    """From each line of `x` along an axis, the entries that the same line of `indices` names. Other axes broadcast."""
+    x, indices = as_array(x), as_array(indices)
+    x, axis = (flattened(x), 0) if axis is None else (x, as_axis(axis, x))
+    if indices.ndim != x.ndim:
+        raise user_error(ValueError, f"needs indices with as many axes as {x.type}, not {indices.type}")
+    lines = broadcast_shapes([resized(x, axis, ONE), resized(indices, axis, ONE)])
+    x, indices = (broadcast(y, (*lines[:axis], y.type.shape[axis], *lines[axis + 1 :])) for y in (x, indices))
+    return x.trace.apply(GatherAlong, x=x, indices=indices, axis=axis)
+
+
+@operation("size", "axis")
+def dynamic_slice(x: Any, start: Any, size: Any, axis: int) -> Tracer:
+    """`size` entries along an axis, from a run-time `start`: a scalar, or one for each entry of axis 0.
+
+    A negative start counts from the end. The slice is never clamped: one that leaves the axis raises IndexError.
+    """
+    x, first, count = as_array(x), as_array(start), as_size(size)
+    axis = as_axis(axis, x)
+    length = x.type.shape[axis]
+    if first.type.dtype not in INTEGERS:
+        raise user_error(TypeError, f"`start` must hold integers, not {first.type}")
+    if first.ndim and (axis == 0 or first.type.shape != x.type.shape[:1]):
+        rows = "" if axis == 0 else f" or of shape {format_shape(x.type.shape[:1])}"
+        raise user_error(ValueError, f"on axis {axis} of {x.type}, `start` must be a scalar{rows}, not {first.type}")
+    if count.is_below(0) or length.is_below(count):
+        raise user_error(ValueError, f"cannot take {count} entries of axis {axis} of {x.type}")
+
+    dtype = "int64" if first.type.dtype == "int64" else index_dtype(length)
+    is_signed, first, end = first.dtype.kind == "i", convert(first, dtype), size_value(length, dtype)
+    first = where(first < 0, first + end, first) if is_signed else first
+    first = where(logical_and(first >= 0, first <= end - size_value(count, dtype)), first, end)
+    if not first.ndim:
+        return take(x, first + count_along(0, (count,), dtype), axis)
+    rows_first = with_shape(first, x.type.shape[:1] + (ONE,) * (x.ndim - 1))
+    window = tuple(count if each == axis else ONE for each in range(x.ndim))
+    return take_along_axis(x, rows_first + count_along(axis, window, dtype), axis)
 
 
 def _is_position(entry: Any) -> bool:
@@ -46,8 +92,6 @@ def get_item(x: Any, key: Any) -> Any:
             arrays.append(np.zeros(0, np.int32) if isinstance(entry, (list, tuple)) and not entry else entry)
         else:
             raise user_error(IndexError, f"cannot index with {entry!r}: use integers, slices, None, ... or an array")
-    if len(arrays) > 1:
-        raise user_error(NotImplementedError, f"an index can hold one array, not {len(arrays)}")
     return index(x, tuple(pattern), *arrays)
 
 
@@ -60,7 +104,7 @@ def _position(entry: Any, axis: int, x: Tracer) -> Expr:
 
 
 @operation("key")
-def index(x: Any, key: tuple[Any, ...], indices: Any = None) -> Tracer:
+def index(x: Any, key: tuple[Any, ...], *arrays: Any) -> Tracer:
     x = as_array(x)
     ellipses = [place for place, entry in enumerate(key) if entry is ...]
     named = sum(entry is not None and entry is not ... for entry in key)
@@ -79,17 +123,25 @@ def index(x: Any, key: tuple[Any, ...], indices: Any = None) -> Tracer:
     kept = [(entry, ONE if entry is None else next(sizes)) for entry in entries]
     kept = [(entry, size) for entry, size in kept if not _is_position(entry)]
     x = with_shape(x, [size for _, size in kept])
-    if indices is None:
+    if not arrays:
         return x
 
-    indices = as_array(indices)
-    if indices.type.dtype == "bool":
-        raise user_error(TypeError, "cannot select by a mask, since the shape would depend on its values; use fr.where")
-    axis = next(axis for axis, (entry, _) in enumerate(kept) if entry is _ARRAY)
-    x = take(x, indices, axis)
-    # As in NumPy, the array's axes go first if anything stands between it and an integer.
+    axes = [axis for axis, (entry, _) in enumerate(kept) if entry is _ARRAY]
+    # As in NumPy, the arrays' axes go first if anything stands between the arrays and integers of the key.
     places = [place for place, entry in enumerate(key) if entry is _ARRAY or _is_position(entry)]
-    if places[-1] - places[0] < len(places):
-        return x
-    moved = range(axis, axis + indices.ndim)
-    return permute(x, [*moved, *x.type.other_axes(moved)])
+    if places[-1] - places[0] >= len(places):
+        return _look_up(permute(x, [*axes, *x.type.other_axes(axes)]), 0, arrays)
+    return _look_up(x, axes[0], arrays)
+
+
+def _look_up(x: Tracer, axis: int, arrays: Sequence[Any]) -> Tracer:
+    """Index a run of axes with one array each. Only the elements that are finally picked are ever read."""
+    indices = [as_array(array) for array in arrays]
+    if any(each.type.dtype == "bool" for each in indices):
+        raise user_error(TypeError, "cannot select by a mask, since the shape would depend on its values; use fr.where")
+    shape = broadcast_shapes([each.type.shape for each in indices])
+    x, following = take(x, broadcast(indices[0], shape), axis), axis + len(shape)
+    for each in indices[1:]:
+        aligned = with_shape(each, (ONE,) * (following - each.ndim) + each.type.shape + (ONE,) * (x.ndim - following))
+        x = with_shape(take_along_axis(x, aligned, following), resized(x, following))
+    return x

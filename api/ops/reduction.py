@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-import functools
+import math
 from typing import Any
 
 from ferrule.context import user_error
 from ferrule.dialect.expr import ONE, product
 from ferrule.dialect.reduction import Reduce
-from ferrule.dimension import show_size
-from ferrule.ops.elementwise import maximum, multiply, sqrt, square
-from ferrule.ops.operation import as_axes, operation
-from ferrule.ops.shape import with_shape
+from ferrule.dialect.types import FLOATS
+from ferrule.ops import elementwise
+from ferrule.ops.creation import count_along, index_dtype, size_value
+from ferrule.ops.elementwise import exp, log, logical_or, maximum, sqrt, square, where
+from ferrule.ops.operation import as_axes, as_axis, operation
+from ferrule.ops.shape import flattened, with_shape
 from ferrule.promotion import as_array, as_operand, convert, widen
 from ferrule.tracer import Tracer, supported_dtype
 
 _ON_BOOLEANS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
+_WIDER_TOTALS = {"bool": "int32", "int8": "int32", "uint8": "uint32"}
+
+
+def total_dtype(dtype: str) -> str:
+    """The type of a sum or product of such values: as in NumPy, narrow integers widen to the default one."""
+    return _WIDER_TOTALS.get(dtype, dtype)
 
 
 def reduce(kind: str, x: Tracer, axis: Any, keepdims: bool) -> Tracer:
@@ -28,8 +36,8 @@ def reduce(kind: str, x: Tracer, axis: Any, keepdims: bool) -> Tracer:
 
 def _accumulate(kind: str, x: Any, axis: Any, dtype: Any, keepdims: bool) -> Tracer:
     x = as_array(x)
-    default = "int32" if x.type.dtype == "bool" else x.type.dtype
-    return reduce(kind, convert(x, default if dtype is None else supported_dtype(dtype)), axis, keepdims)
+    result = total_dtype(x.type.dtype) if dtype is None else supported_dtype(dtype)
+    return reduce(kind, convert(x, result), axis, keepdims)
 
 
 def _extreme(kind: str, x: Any, axis: Any, keepdims: bool) -> Tracer:
@@ -39,12 +47,22 @@ def _extreme(kind: str, x: Any, axis: Any, keepdims: bool) -> Tracer:
     return reduce(kind, x, axis, keepdims)
 
 
-def _count(x: Tracer, axis: Any) -> Any:
-    """How many elements are reduced. Named sizes are multiplied as floats, since their product may not fit int32."""
-    sizes = x.type.sizes(as_axes(axis, x))
-    named = [convert(as_operand(show_size(size)), x.type.dtype) for size in sizes if not size.is_constant]
-    fixed = product(size for size in sizes if size.is_constant).constant
-    return functools.reduce(multiply, named + [fixed] * (fixed != 1 or not named))
+def _first_extreme(kind: str, x: Any, axis: Any, keepdims: bool) -> Tracer:
+    """The lowest index at which the extreme is found. The two reductions run along one row, and so are one kernel."""
+    x = as_array(x)
+    rows, along = (flattened(x), 0) if axis is None else (x, as_axis(axis, x))
+    is_extreme = rows == _extreme(kind, rows, along, keepdims=True)
+    if x.type.dtype in FLOATS:
+        is_extreme = logical_or(is_extreme, rows != rows)
+    dtype = index_dtype(length := rows.type.shape[along])
+    candidates = where(is_extreme, count_along(along, rows.type.shape, dtype), size_value(length, dtype))
+    first = reduce("min", candidates, along, keepdims)
+    return with_shape(first, [ONE] * x.ndim) if keepdims and axis is None else first
+
+
+def _count(x: Tracer, axis: Any) -> Tracer:
+    """How many elements are reduced, as a float."""
+    return size_value(product(x.type.sizes(as_axes(axis, x))), x.type.dtype)
 
 
 def _as_floats(x: Any, dtype: Any) -> tuple[Tracer, str]:
@@ -63,13 +81,13 @@ def _variance(x: Tracer, axis: Any, ddof: Any, keepdims: bool) -> Tracer:
 
 @operation("axis", "dtype", "keepdims")
 def sum(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tracer:
-    """The sum. Booleans are counted in int32."""
+    """The sum. That of bool or int8 is int32, and that of uint8 is uint32; integers wrap."""
     return _accumulate("sum", x, axis, dtype, keepdims)
 
 
 @operation("axis", "dtype", "keepdims")
 def prod(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False) -> Tracer:
-    """The product."""
+    """The product, in the same type as `sum`."""
     return _accumulate("prod", x, axis, dtype, keepdims)
 
 
@@ -116,3 +134,25 @@ def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdim
     """The square root of `var`."""
     x, result = _as_floats(x, dtype)
     return convert(sqrt(_variance(x, axis, ddof, keepdims)), result)
+
+
+@operation("axis", "keepdims")
+def argmax(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
+    """The index of the first largest element along an axis, or of the flattened array. NaN counts as largest."""
+    return _first_extreme("max", x, axis, keepdims)
+
+
+@operation("axis", "keepdims")
+def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tracer:
+    """The index of the first smallest element along an axis, or of the flattened array. NaN counts as smallest."""
+    return _first_extreme("min", x, axis, keepdims)
+
+
+@operation("axis", "keepdims")
+def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
+    """`log(sum(exp(x)))`, without overflow. Over an empty axis it is minus infinity."""
+    x, result = _as_floats(x, None)
+    peak = reduce("max", x, axis, keepdims=True)
+    shift = where(elementwise.abs(peak) < math.inf, peak, 0)  # Subtracting an infinite peak would give NaN.
+    total = reduce("sum", exp(x - shift), axis, keepdims)
+    return convert(log(total) + with_shape(shift, total.type.shape), result)

@@ -9,7 +9,7 @@ from typing import Any
 from ferrule.context import user_error
 from ferrule.dialect.expr import ONE, ZERO, Expr, product
 from ferrule.dialect.shape import Reshape, Slice, Transpose
-from ferrule.dialect.types import format_shape
+from ferrule.dialect.types import Shape, format_shape
 from ferrule.dimension import as_int, as_sequence, as_shape, as_size, show_size
 from ferrule.ops.operation import as_axes, as_axis, operation
 from ferrule.promotion import as_array, broadcast
@@ -18,6 +18,15 @@ from ferrule.tracer import Tracer
 
 def with_shape(x: Tracer, shape: Sequence[Expr]) -> Tracer:
     return x if tuple(shape) == x.type.shape else x.trace.apply(Reshape, x=x, shape=tuple(shape))
+
+
+def flattened(x: Tracer) -> Tracer:
+    return with_shape(x, [product(x.type.shape)])
+
+
+def resized(x: Tracer, axis: int, *sizes: Expr) -> Shape:
+    """The shape of `x` with these sizes in place of one axis."""
+    return (*x.type.shape[:axis], *sizes, *x.type.shape[axis + 1 :])
 
 
 def permute(x: Tracer, permutation: Sequence[int]) -> Tracer:
@@ -88,7 +97,7 @@ def split(x: Any, indices_or_sections: Any, axis: int = 0) -> list[Tracer]:
         if sections < 1 or (length.is_constant and length % sections != 0):
             raise user_error(ValueError, f"cannot cut axis {axis} of {x.type} into {sections} equal parts")
         # If a named size might not divide evenly, the reshape has the call check that it does.
-        x = with_shape(x, (*x.type.shape[:axis], length // sections * sections, *x.type.shape[axis + 1 :]))
+        x = with_shape(x, resized(x, axis, length // sections * sections))
         cuts = [show_size(length // sections * section) for section in range(sections + 1)]
     return [cut(x, {axis: slice(start, stop)}) for start, stop in itertools.pairwise(cuts)]
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from mlir import ir
 
-from ferrule.dialect.indexing import Gather, Iota, Size
+from ferrule.dialect.indexing import Gather, GatherAlong, Iota, Size
+from ferrule.dialect.types import FLOATS, accumulator, element_type
 from ferrule.lowering.to_linalg.builders import (
     as_index,
     compare,
@@ -16,6 +17,8 @@ from ferrule.lowering.to_linalg.builders import (
     lowers,
     sizes_of,
 )
+
+_RADIX = 1 << 24
 
 
 def _loop_index(loop: int) -> ir.Value:
@@ -30,22 +33,45 @@ def lower_iota(op: Iota) -> ir.Value:
 
 @lowers(Size)
 def lower_size(op: Size) -> ir.Value:
-    element = op.result.type.element_type
-    return generate([], element, [], lambda: emit("arith.index_cast", [op.size], element))
+    element, dtype = op.result.type.element_type, op.type_of(op.result).dtype
+    if dtype not in FLOATS:
+        return generate([], element, [], lambda: emit("arith.index_cast", [op.size], element))
+    # Two digits that each convert exactly, since the size may exceed int32 and the device may lack int64.
+    high = emit("arith.floordivsi", [op.size, as_index(_RADIX)])
+    low = emit("arith.subi", [op.size, emit("arith.muli", [high, as_index(_RADIX)])])
+
+    def join() -> ir.Value:
+        wide = element_type(accumulator(dtype))
+        digits = [emit("arith.index_cast", [digit], element_type("int32")) for digit in (high, low)]
+        first, second = (emit("arith.sitofp", [digit], wide) for digit in digits)
+        total = emit("arith.addf", [emit("arith.mulf", [first, constant(_RADIX, wide)]), second])
+        return total if wide == element else emit("arith.truncf", [total], element)
+
+    return generate([], element, [], join)
 
 
-@lowers(Gather)
-def lower_gather(op: Gather) -> ir.Value:
+def _position(index: ir.Value, dtype: str, length: int | ir.Value) -> ir.Value:
+    """An index counted from the front. The length is added as an `index`, since the index's type may not hold it."""
+    if dtype.startswith("uint"):
+        return emit("arith.index_castui", [index], ir.IndexType.get())
+    is_negative = compare("lt", index, constant(0, index.type))
+    position = emit("arith.index_cast", [index], ir.IndexType.get())
+    return emit("arith.select", [is_negative, emit("arith.addi", [position, as_index(length)]), position])
+
+
+@lowers(Gather, GatherAlong)
+def lower_gather(op: Gather | GatherAlong) -> ir.Value:
     axis, element, source = op.axis, op.x.type.element_type, sizes_of(op.x)
-    end = axis + op.indices.type.rank
-    sizes = [*source[:axis], *sizes_of(op.indices), *source[axis + 1 :]]
+    if isinstance(op, Gather):
+        end, sizes = axis + op.indices.type.rank, [*source[:axis], *sizes_of(op.indices), *source[axis + 1 :]]
+        loops = range(axis, end)
+    else:
+        end, sizes = axis + 1, [*source[:axis], *sizes_of(op.indices, [axis]), *source[axis + 1 :]]
+        loops = range(len(sizes))
 
     def read(index: ir.Value) -> ir.Value:
-        length = emit("arith.index_cast", [as_index(source[axis])], index.type)
-        is_negative = compare("lt", index, constant(0, index.type))
-        wrapped = emit("arith.select", [is_negative, emit("arith.addi", [index, length]), index])
-        position = emit("arith.index_cast", [wrapped], ir.IndexType.get())
+        position = _position(index, op.type_of(op.indices).dtype, source[axis])
         before, after = map(_loop_index, range(axis)), map(_loop_index, range(end, len(sizes)))
         return emit("tensor.extract", [op.x, *before, position, *after], element)
 
-    return generate(sizes, element, [(op.indices, range(axis, end))], read)
+    return generate(sizes, element, [(op.indices, loops)], read)

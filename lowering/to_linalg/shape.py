@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from mlir import ir
 
-from ferrule.dialect.shape import Broadcast, Reshape, Slice, Transpose
+from ferrule.dialect.shape import Broadcast, Insert, Reshape, Slice, Strided, Transpose
 from ferrule.lowering.to_linalg.builders import (
     Size,
     as_index,
@@ -51,20 +51,31 @@ def lower_reshape(op: Reshape) -> ir.Value:
     return emit("tensor.collapse_shape", [_reshape(op.x, [1, *sizes])], op.result.type, reassociation=both_axes)
 
 
+def _strided(name: str, op: Strided, tensors: Sequence[ir.Value], sizes: Sequence[Size]) -> ir.Value:
+    given = iter(op.sizes)
+    static_starts, starts = split_sizes([next(given) if start == op.RUN_TIME else start for start in op.starts])
+    static_sizes, dynamic_sizes = split_sizes(sizes)
+    return emit(
+        name,
+        [*tensors, *starts, *dynamic_sizes],
+        op.result.type,
+        static_offsets=ir.DenseI64ArrayAttr.get(static_starts),
+        static_sizes=ir.DenseI64ArrayAttr.get(static_sizes),
+        static_strides=ir.DenseI64ArrayAttr.get(list(op.steps)),
+        **segments(*[1] * len(tensors), len(starts), len(dynamic_sizes), 0),
+    )
+
+
 @lowers(Slice)
 def lower_slice(op: Slice) -> ir.Value:
     sizes = declared_sizes(op.result, op.sizes[op.leading_sizes() :])
     if 0 in op.result.type.shape:  # Upstream's verifier wants each start inside its axis even when nothing is read.
         return empty(sizes, op.result.type.element_type)
-    given = iter(op.sizes)
-    static_starts, starts = split_sizes([next(given) if start == op.RUN_TIME else start for start in op.starts])
-    static_sizes, dynamic_sizes = split_sizes(sizes)
-    return emit(
-        "tensor.extract_slice",
-        [op.x, *starts, *dynamic_sizes],
-        op.result.type,
-        static_offsets=ir.DenseI64ArrayAttr.get(static_starts),
-        static_sizes=ir.DenseI64ArrayAttr.get(static_sizes),
-        static_strides=ir.DenseI64ArrayAttr.get(list(op.steps)),
-        **segments(1, len(starts), len(dynamic_sizes), 0),
-    )
+    return _strided("tensor.extract_slice", op, [op.x], sizes)
+
+
+@lowers(Insert)
+def lower_insert(op: Insert) -> ir.Value:
+    if 0 in op.piece.type.shape:
+        return op.whole
+    return _strided("tensor.insert_slice", op, [op.piece, op.whole], sizes_of(op.piece))
