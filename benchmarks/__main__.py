@@ -12,18 +12,19 @@ import sys
 import torch
 
 from benchmarks.rows import ROWS
+from benchmarks.sweep import sweep_rows
 from benchmarks.trial import PEERS, Result, Settings
 from benchmarks.workers import run_trials
 from ferrule.runtime.files import atomic_write
 
-COLUMNS = "{:21} {:28} {:>8} {:>10} {:>9} {:8} {:>6} {:>5} {:>8} {:>10}"
+COLUMNS = "{:24} {:38} {:>8} {:>10} {:>9} {:8} {:>6} {:>5} {:>8} {:>10}"
 HEADINGS = ("row", "sizes", "launches", "ferrule µs", "peer µs", "peer", "ratio", "goal", "error", "peer error")
 
 
 def parse_arguments() -> argparse.Namespace:
-    names = [row.name for row in ROWS]
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="row", help=f"default: all of {', '.join(names)}")
+    parser.add_argument("rows", nargs="*", metavar="row", help="default: all")
+    parser.add_argument("--sweep", action="store_true", help="run each op family, small and large, instead of the rows")
     parser.add_argument("--target", default="cuda", choices=["cuda", "cuda:sm_80", "cpu"])
     parser.add_argument("--peers", default=",".join(PEERS), help="a comma-separated part of %(default)s, or none")
     parser.add_argument("--neighbours", action="store_true", help="also run two shapes near each row's, one ragged")
@@ -33,6 +34,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=300, help="seconds that compiling a shape may take")
     parser.add_argument("--json", metavar="FILE", help="also write every time and error there")
     options = parser.parse_args()
+    options.table = sweep_rows() if options.sweep else ROWS
+    names = list(dict.fromkeys(row.name for row in options.table))
     options.peers = [] if options.peers == "none" else options.peers.split(",")
     for kind, given, known in (("row", options.rows, names), ("peer", options.peers, PEERS)):
         if unknown := [name for name in given if name not in known]:
@@ -63,7 +66,7 @@ def describe(result: Result) -> str:
 def main() -> int:
     options = parse_arguments()
     settings = Settings(options.target, options.peers, options.seed, options.seconds)
-    rows = [row for row in ROWS if row.name in options.rows or not options.rows]
+    rows = [row for row in options.table if row.name in options.rows or not options.rows]
     trials = [
         (row, sizes) for row in rows for sizes in [row.sizes, *(row.neighbours(options.seed) * options.neighbours)]
     ]

@@ -25,6 +25,8 @@ class Work:
     tolerance: float = 1e-5  # For float32. A 16-bit result must be within twice the error of "eager".
     terms: int = 1  # How many terms of order one each result sums.
     is_product: bool = False  # Then its float32 error must also be within twice that of cuBLAS.
+    # Names for the inputs' axes. With them, the one peer is Ferrule's own build for the fixed sizes.
+    named_shapes: Sequence[Sequence[str | int]] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Row:
     dtype: torch.dtype
     sizes: Mapping[str, int]  # These change at the neighbouring shapes.
     fixed: Mapping[str, int] = field(default_factory=dict)
+    is_capturable: bool = True  # False where PyTorch's side waits for the device, and so cannot be a CUDA graph.
 
     def neighbours(self, seed: int) -> list[dict[str, int]]:
         """Two shapes within about a quarter of the listed one: one round, and one with every size odd."""

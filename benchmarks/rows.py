@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import bfloat16, float32, randn
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import ferrule as fr
 from benchmarks.row import Row, Work
@@ -110,6 +112,55 @@ def encoder(dtype: torch.dtype, batch: int, seq: int, depth: int, width: int, he
     return Work(in_ferrule, in_torch, [ids], [randn(VOCABULARY, width, dtype=dtype), layers], tolerance=1e-4)
 
 
+def named_encoder(dtype: torch.dtype, **sizes: int) -> Work:
+    return replace(encoder(dtype, **sizes), named_shapes=[("batch", "seq")])
+
+
+def conv2d(dtype: torch.dtype, batch: int, side: int, channels: int) -> Work:
+    weight, bias = randn(channels, channels, 3, 3, dtype=dtype) * (9 * channels) ** -0.5, randn(channels, dtype=dtype)
+    return Work(
+        lambda x, weight, bias: fr.nn.relu(fr.nn.conv2d(x, weight, bias, padding=1)),
+        lambda x, weight, bias: F.relu(F.conv2d(x, weight, bias, padding=1)),
+        [randn(batch, channels, side, side, dtype=dtype)],
+        [weight, bias],
+    )
+
+
+def cumsum(dtype: torch.dtype, rows: int, columns: int) -> Work:
+    x = randn(rows, columns, dtype=dtype)
+    return Work(lambda x: fr.cumsum(x, axis=1), lambda x: x.cumsum(1), [x], terms=columns)
+
+
+def capped_window_attention(dtype: torch.dtype, seq: int, window: int, heads: int, key_heads: int, width: int) -> Work:
+    cap, group = 50.0, heads // key_heads
+
+    def is_visible(batch: Any, head: Any, query: Any, key: Any) -> Any:
+        return (key <= query) & (query - key < window)
+
+    positions = torch.arange(seq)
+    hidden = ~is_visible(None, None, positions[:, None], positions)
+
+    def head_by_head(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+        def one(head: int) -> torch.Tensor:
+            scores = cap * torch.tanh(q[:, head] @ k[:, head // group].mT * width**-0.5 / cap)
+            return scores.masked_fill(hidden, -torch.inf).softmax(-1) @ v[:, head // group]
+
+        return torch.stack([one(head) for head in range(heads)], dim=1)
+
+    libraries = {}
+    if positions.is_cuda:
+        blocks, flex = create_block_mask(is_visible, None, None, seq, seq), torch.compile(flex_attention)
+        options = dict(score_mod=lambda score, *_: cap * torch.tanh(score / cap), block_mask=blocks, enable_gqa=True)
+        libraries["flex"] = lambda *qkv: flex(*qkv, **options)
+    return Work(
+        lambda q, k, v: fr.nn.attention(q, k, v, causal=True, window=window, softcap=cap, layout="bhsd"),
+        head_by_head,
+        [randn(1, count, seq, width, dtype=dtype) for count in (heads, key_heads, key_heads)],
+        libraries=libraries,
+        tolerance=1e-4,
+    )
+
+
 MINILM = dict(depth=6, width=384, heads=12)
 ROWS = [
     Row("matmul_f32", 2.0, matmul, float32, dict(m=4096, k=4096, n=4096)),
@@ -118,11 +169,24 @@ ROWS = [
     Row("linear_gelu_bf16", 1.4, linear_gelu, bfloat16, dict(m=16384, k=768, n=3072)),
     Row("attention_f32", 2.0, causal_attention, float32, dict(batch=4, heads=16, seq=2048), dict(width=64)),
     Row("attention_bf16", 1.0, causal_attention, bfloat16, dict(batch=4, heads=32, seq=4096), dict(width=128)),
+    Row(
+        "attention_softcap_window",
+        2.0,
+        capped_window_attention,
+        bfloat16,
+        dict(seq=8192, window=1024),
+        dict(heads=32, key_heads=8, width=128),
+    ),
+    Row("conv2d_f32", 2.0, conv2d, float32, dict(batch=64, side=56, channels=128)),
+    Row("conv2d_bf16", 1.0, conv2d, bfloat16, dict(batch=64, side=56, channels=128)),
     Row("softmax", 1.0, softmax, float32, dict(rows=16384, columns=8192)),
     Row("softmax_long", 1.4, softmax, float32, dict(rows=1024, columns=131072)),
     Row("residual_rms_norm", 1.0, residual_rms_norm, bfloat16, dict(rows=32768, columns=4096)),
+    Row("cumsum", 1.1, cumsum, float32, dict(rows=4096, columns=32768)),
     Row("model_eeg_f32", 2.0, encoder, float32, dict(batch=1, seq=191), dict(depth=12, width=200, heads=8)),
     Row("model_minilm_f32_b1", 2.0, encoder, float32, dict(batch=1, seq=128), MINILM),
     Row("model_minilm_f32_b64", 2.0, encoder, float32, dict(batch=64, seq=128), MINILM),
     Row("model_bert_bf16", 1.2, encoder, bfloat16, dict(batch=32, seq=512), dict(depth=12, width=768, heads=12)),
+    Row("named_minilm_f32_b1", 0.8, named_encoder, float32, dict(batch=1, seq=128), MINILM),
+    Row("named_minilm_f32_b64", 0.8, named_encoder, float32, dict(batch=64, seq=128), MINILM),
 ]

@@ -65,6 +65,7 @@ class Trial:
 
     def __init__(self, row: Row, sizes: Mapping[str, int], settings: Settings) -> None:
         self.settings, self.result = settings, Result(row.name, sizes, row.goal)
+        self.is_capturable = row.is_capturable
         self.device = settings.target.partition(":")[0]
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         torch.manual_seed(settings.seed)
@@ -72,7 +73,13 @@ class Trial:
             self.work = work = row.make(row.dtype, **sizes, **row.fixed)
 
         inputs, weights = fr.tree_map(partial(fr.asarray, target=settings.target), (work.inputs, work.weights))
-        executable = fr.compile(fr.trace(lambda *xs: work.ferrule(*xs, *weights), *inputs), target=settings.target)
+
+        def build(specs: Sequence[Any]) -> fr.Executable:
+            return fr.compile(fr.trace(lambda *xs: work.ferrule(*xs, *weights), *specs), target=settings.target)
+
+        named = [fr.spec(shape, x.dtype) for shape, x in zip(work.named_shapes or (), inputs, strict=False)]
+        executable = build(named or inputs)
+        self.fixed_build = {"fixed": partial(build(inputs), *inputs)} if named else {}
         self.call_ferrule = partial(executable, *inputs)
         self.result.launches = len(executable.launches)
 
@@ -81,6 +88,8 @@ class Trial:
             candidates |= work.libraries
         if "compile" in settings.peers:
             candidates["compile"] = torch.compile(work.pytorch, dynamic=False, fullgraph=True)
+        if named:
+            candidates = {}
         self.peers = {name: partial(function, *work.inputs, *work.weights) for name, function in candidates.items()}
         for name, call in list(self.peers.items()):
             try:
@@ -93,7 +102,10 @@ class Trial:
         result, on_cuda = self.result, self.device == "cuda"
         result.device = torch.cuda.get_device_name() if on_cuda else f"{platform.machine()} CPU"
         result.failure = self.check()
-        calls = {name: as_cuda_graph(call) if on_cuda else call for name, call in self.peers.items()}
+        calls = {
+            name: as_cuda_graph(call) if on_cuda and self.is_capturable else call for name, call in self.peers.items()
+        }
+        calls |= self.fixed_build
         times = median_microseconds({"ferrule": self.call_ferrule, **calls}, self.device, self.settings.seconds)
         result.microseconds, result.peer = times, min(calls, key=times.__getitem__, default=None)
         if result.peer and not result.failure:
@@ -113,7 +125,7 @@ class Trial:
 
         if got.dtype != expected_dtype:
             return f"the result is {got.dtype}, not {expected_dtype}"
-        is_narrow = got.dtype != torch.float32
+        is_narrow = got.dtype in (torch.bfloat16, torch.float16)
         limit = 2 * theirs.worst if is_narrow else work.tolerance
         if not ours.worst <= limit:
             return f"wrong result: the worst error is {ours.worst:.2g}, above {limit:.2g}"

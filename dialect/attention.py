@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from ferrule.dialect.definition import BOOL, FLOAT, Attribute, Operand
+import math
+
+from ferrule.dialect.definition import BOOL, FLOAT, INT, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_dtype, require_same_dtype
 from ferrule.dialect.types import FLOATS, TensorType, format_shape, sizes_agree
 
 MAX_HEAD_WIDTH = 256
+FARTHEST_POSITION = 1 << 29  # Offsets and windows beyond this count as this, so that their sums fit in 32 bits.
 
 
 @FERRULE.op("attention")
@@ -15,18 +18,35 @@ class Attention(TensorOp):
     """`softmax(query @ key^T * scale + mask) @ value`, on `[batch, heads, sequence, width]` operands.
 
     Each key head serves a run of consecutive query heads. A boolean mask shows where it is true; a floating one is
-    added. With `causal`, query `i` sees keys `j <= i`. A query that sees no key gives zeros.
+    added, after `softcap * tanh(score / softcap)`. Query `i` sits at `p = i + offset[batch]`: `causal` shows keys
+    `j <= p`, and `window` shows `|p - j| < window`. A query that sees no key gives zeros. `dropout` keeps the weight
+    of key `j` in flat query row `r` where word `j % 2` of `threefry(seed, (r, j // 2))` is at least `dropout * 2^32`.
     """
 
     query = Operand()
     key = Operand()
     value = Operand()
     mask = Operand(arity="optional")
+    offset = Operand(arity="optional")
+    seed = Operand(arity="optional")
     scale = Attribute(FLOAT)
     causal = Attribute(BOOL, default=False)
+    window = Attribute(INT, default=None)
+    softcap = Attribute(FLOAT, default=None)
+    dropout = Attribute(FLOAT, default=None)
 
     @staticmethod
-    def rule(query: TensorType, key: TensorType, value: TensorType, mask: TensorType | None) -> TensorType:
+    def rule(
+        query: TensorType,
+        key: TensorType,
+        value: TensorType,
+        mask: TensorType | None,
+        offset: TensorType | None,
+        seed: TensorType | None,
+        window: int | None,
+        softcap: float | None,
+        dropout: float | None,
+    ) -> TensorType:
         require_dtype(query, FLOATS)
         require_same_dtype(query, key, value)
         if any(operand.rank != 4 for operand in (query, key, value)):
@@ -54,4 +74,13 @@ class Attention(TensorOp):
             require_dtype(mask, ("bool", *FLOATS), "a mask")
             if not sizes_agree(mask.shape, scores := (batch, heads, queries, keys)):
                 raise Diagnostic(f"needs a mask of shape {format_shape(scores)}, not {mask}")
+        if offset is not None and (offset.dtype != "int32" or not sizes_agree(offset.shape, [batch])):
+            raise Diagnostic(f"needs an offset of type int32{format_shape([batch])}, not {offset}")
+        for name, option in (("window", window), ("softcap", softcap)):
+            if option is not None and not 0 < option < math.inf:
+                raise Diagnostic(f"needs a {name} above zero, not {option}")
+        if dropout is not None and not 0 <= dropout <= 1:
+            raise Diagnostic(f"needs a dropout from 0 to 1, not {dropout}")
+        if (dropout is None) != (seed is None) or (seed and (seed.dtype, seed.shape) != ("int32", (2,))):
+            raise Diagnostic("needs a seed of type int32[2] with dropout, and none without")
         return TensorType((batch, heads, queries, value_width), query.dtype)

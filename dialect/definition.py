@@ -13,6 +13,7 @@ from mlir.dialects import irdl
 
 from ferrule.dialect.diagnostics import Diagnostic
 
+SEGMENTS = "operandSegmentSizes"
 T = TypeVar("T")
 OpClass = TypeVar("OpClass", bound="type[Op]")
 
@@ -65,7 +66,9 @@ def read_attribute(op: ir.Operation, name: str, codec: Codec[T], holder: Any = N
 
 
 class Operand:
-    """An operand whose type is of the IRDL `base`. Only an op's last operand may be optional or variadic."""
+    """An operand whose type is of the IRDL `base`. With several optional or variadic ones, the op says how
+    many values each has in `operandSegmentSizes`.
+    """
 
     def __init__(self, base: str | None = "!builtin.tensor", arity: str = "single") -> None:
         self.base, self.arity = base, arity
@@ -76,6 +79,9 @@ class Operand:
 
     def __get__(self, op: Op, owner: type) -> Any:
         values = list(op.operation.operands)[self.position :]
+        if op.has_segments():
+            counts = list(op.operation.attributes[SEGMENTS])
+            values = list(op.operation.operands)[sum(counts[: self.position]) :][: counts[self.position]]
         return values if self.arity == "variadic" else values[0] if values else None
 
 
@@ -112,17 +118,24 @@ class Op:
         return self.operation.result
 
     @classmethod
+    def has_segments(cls) -> bool:
+        return sum(operand.arity != "single" for operand in cls.operands.values()) > 1
+
+    @classmethod
     def create(cls, result_types: Sequence[ir.Type], **fields: Any) -> Self:
         """Build the op at the current insertion point and location."""
-        values = []
+        segments = []
         for name, operand in cls.operands.items():
             given = fields.pop(name, None)
-            values += [] if given is None else list(given) if operand.arity == "variadic" else [given]
+            segments.append([] if given is None else list(given) if operand.arity == "variadic" else [given])
+        values = [value for segment in segments for value in segment]
         attributes = {
             name: cls.attributes[name].codec.encode(value)
             for name, value in fields.items()
             if value is not cls.attributes[name].default
         }
+        if cls.has_segments():
+            attributes[SEGMENTS] = ir.DenseI32ArrayAttr.get(list(map(len, segments)))
         return cls(ir.Operation.create(cls.name, list(result_types), values, attributes, regions=int(cls.has_region)))
 
     def error(self, message: str, kind: type[Exception] = ValueError) -> Diagnostic:
@@ -131,7 +144,7 @@ class Op:
     def verify(self) -> None:
         """Check what IRDL cannot say. A misspelt attribute is refused, since ignoring it would change the result."""
         for name in self.operation.attributes:
-            if name not in self.attributes and "." not in name:
+            if name not in (*self.attributes, SEGMENTS) and "." not in name:
                 raise self.error(f"has no attribute '{name}'; it takes: {', '.join(self.attributes) or 'none'}")
         for name in self.attributes:
             getattr(self, name)

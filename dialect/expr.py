@@ -148,6 +148,17 @@ class Expr:
         return list({a: None for monomial, _ in self.sorted_terms for a in monomial if isinstance(a, Quotient)})
 
     @cached_property
+    def is_of_sizes(self) -> bool:
+        """Whether it involves no bounded variable."""
+        return all(
+            atom.bound is None
+            if isinstance(atom, Variable)
+            else atom.numerator.is_of_sizes and atom.divisor.is_of_sizes
+            for monomial in self.terms
+            for atom in monomial
+        )
+
+    @cached_property
     def names(self) -> frozenset[str]:
         """The names of all variables that occur."""
         atoms = (atom for monomial in self.terms for atom in monomial)
@@ -186,7 +197,14 @@ class Expr:
 
     def is_non_negative(self) -> bool:
         lowest = _extreme(self, highest=False)
-        return lowest is not None and all(factor > 0 for factor in lowest.terms.values())
+        if lowest is None or any(factor < 0 for factor in lowest.terms.values()):
+            return False
+        return all(quotient.numerator.is_non_negative() for quotient in lowest.quotients)
+
+    def bounds(self) -> tuple[Expr, Expr] | None:
+        """Limits, in terms of the named sizes, that it never passes."""
+        lowest, highest = _extreme(self, highest=False), _extreme(self, highest=True)
+        return None if lowest is None or highest is None else (lowest, highest)
 
     def is_below(self, limit: Expr | int) -> bool:
         return (limit - 1 - self).is_non_negative()
@@ -317,6 +335,8 @@ def _extreme(expr: Expr, highest: bool) -> Expr | None:
     total = ZERO
     for monomial, factor in expr.terms.items():
         bound = Expr.of(factor)
+        if len(monomial) > 1 and not all(q.numerator.is_non_negative() for q in Expr({monomial: 1}).quotients):
+            return None
         for atom in monomial:
             limit = _atom_extreme(atom, highest == (factor > 0))
             if limit is None:
@@ -331,12 +351,15 @@ def _atom_extreme(atom: Atom, highest: bool) -> Expr | None:
         if atom.bound is None:
             return Expr({(atom,): 1})
         return _extreme(atom.bound - 1, True) if highest else ZERO
+    if atom.numerator.is_of_sizes and atom.divisor.is_of_sizes:
+        return Expr({(atom,): 1})
     if not atom.numerator.is_non_negative():
         return None
     if not highest:
         return ZERO
-    top = _extreme(atom.numerator, True)
-    if top is None or (top.is_constant and atom.divisor.is_constant):
-        return None if top is None else top // atom.divisor
+    if (top := _extreme(atom.numerator, True)) is None or not atom.divisor.is_of_sizes:
+        return top
+    if top.is_constant and atom.divisor.is_constant:
+        return top // atom.divisor
     whole = _divide_terms(top + 1, atom.divisor)
-    return whole - 1 if whole * atom.divisor == top + 1 and whole.names <= top.names else top
+    return whole - 1 if whole * atom.divisor == top + 1 else Expr({(Quotient(top, atom.divisor),): 1})

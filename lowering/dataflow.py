@@ -11,7 +11,7 @@ from mlir import ir
 
 from ferrule.dialect.definition import STRING, list_of, one_of, read_attribute, walk
 from ferrule.dialect.diagnostics import Diagnostic, describe_location
-from ferrule.dialect.expr import ONE, ZERO, Expr, linearize, product
+from ferrule.dialect.expr import ZERO, Expr, linearize, product
 from ferrule.lowering.affine import apply_affine_map
 from ferrule.lowering.domain import Whole
 from ferrule.lowering.functions import DIMS, SHAPE, SIZE, SIZE_NAME, WEIGHT, Shape, record, slot_attributes
@@ -121,10 +121,20 @@ class Dataflow:
         if slack == 0 or (relation == "<=" and slack.is_non_negative()):
             return
         if slack.is_constant:
-            raise Diagnostic.at(op, f"needs {what}: {left} {relation} {right}")
+            raise Diagnostic.at(op, f"needs {what}, but {left} {'!=' if relation == '==' else '>'} {right}")
         reason = f"{describe_location(op.location) or op.name}: needs {what}"
         if all((c.left, c.relation, c.right) != (left, relation, right) for c in self.conditions):
             self.conditions.append(Condition(left, relation, right, reason))
+
+    def _require_inside(self, op: ir.Operation, index: Expr, size: Expr, space: Shape) -> None:
+        what = "its indexing maps to stay inside the operands"
+        if (bounds := index.bounds()) is None:
+            raise Diagnostic.at(op, f"needs {what}, which cannot be shown")
+        # With no points to visit, both sides are zero.
+        points = product(extent for extent in space if not extent.is_constant)
+        for left, right in ((ZERO, bounds[0]), (bounds[1] + 1, size)):
+            if not (right - left).is_non_negative():
+                self._require(op, left * points, "<=", right * points, what)
 
     def _size(self, op: ir.Operation, value: ir.Value) -> Expr:
         if value not in self.sizes:
@@ -256,7 +266,10 @@ class Dataflow:
             raise Diagnostic.at(op, "must work on tensors", TypeError)
         names = Generic.loop_names(len(op.attributes["iterator_types"]))
         loops = [Expr.variable(name) for name in names]
-        maps = [apply_affine_map(attribute.value, loops) for attribute in op.attributes["indexing_maps"]]
+        try:
+            maps = [apply_affine_map(attribute.value, loops) for attribute in op.attributes["indexing_maps"]]
+        except ZeroDivisionError:
+            raise Diagnostic.at(op, "has an indexing map that divides by zero") from None
         written = [sorted(map(str, index)) for index in maps[-len(op.results) :]]
         if any(axes != written[0] or len(set(axes) & set(names)) != len(axes) for axes in written):
             raise Diagnostic.at(op, "must write every result at a permutation of the same loops", NotImplementedError)
@@ -270,9 +283,12 @@ class Dataflow:
             if x in loops:
                 self._require(op, size, "==", space[loops.index(x)], "operands whose sizes agree")
             elif all(extent != 0 for extent in space):
-                for corner in ([ZERO] * len(space), [extent - 1 for extent in space]):
-                    reached = x.substitute(dict(zip(names, corner, strict=True)))
-                    self._require(op, reached + ONE, "<=", size, "its indexing maps to stay inside the operands")
+                self._require_inside(
+                    op,
+                    x.substitute({name: Expr.variable(name, n) for name, n in zip(names, space, strict=True)}),
+                    size,
+                    space,
+                )
         captured: dict[Read, None] = {}
         for inner in walk(op):
             if len(inner.regions):

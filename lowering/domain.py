@@ -36,6 +36,12 @@ class Domain:
         return tuple(map(Expr.variable, (BATCH, ROW, COLUMN, DEPTH), extents))
 
 
+def is_adjacent(position: Expr, name: str, step: Expr = ONE) -> bool:
+    """Whether the first step along a coordinate leads to the next element in memory."""
+    origin = dict.fromkeys((BATCH, ROW, COLUMN, DEPTH), ZERO)
+    return position.substitute(origin | {name: step}) - position.substitute(origin) == 1
+
+
 class Whole(Node):
     """An op with a kernel algorithm of its own. Declare one as `class X(Whole, op="ferrule.x", kind="x")`.
 

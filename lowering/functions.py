@@ -19,6 +19,8 @@ DIMS = "ferrule.dims"  # On an argument or result: its shape.
 WEIGHT = "ferrule.weight"  # On an entry's argument: the name that it is bound by.
 SIZE_NAME = "ferrule.size"  # On a kernel's `index` argument: the dimension name that it carries.
 HOST = "ferrule.host"  # On an entry that has been reduced to calls of dispatches.
+SKELETON = "ferrule.skeleton"  # On a public function that has been reduced to branches, loops and calls of stretches.
+STRETCH = "ferrule.stretch"  # On a private function: a straight-line part of a skeleton, compiled like an entry.
 KERNEL = "ferrule.kernel"  # On a dispatch: map, reduce, contract or attention.
 PLACEMENT = "ferrule.placement"  # On a dispatch's result: which element each point of the domain computes.
 STANDS_IN_FOR = "ferrule.stands_in_for"  # On a dispatch: the one that it replaces wherever its guard holds.
@@ -39,11 +41,16 @@ def has_body(function: ir.Operation) -> bool:
     return len(function.regions[0].blocks) > 0
 
 
+def is_public(function: ir.Operation) -> bool:
+    return "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
+
+
 def entries(module: ir.Module) -> list[ir.Operation]:
+    """The functions that are compiled to a list of launches."""
     return [
         function
         for function in children(module.operation, "func.func")
-        if "sym_visibility" not in function.attributes or function.attributes["sym_visibility"].value == "public"
+        if (is_public(function) and SKELETON not in function.attributes) or STRETCH in function.attributes
     ]
 
 

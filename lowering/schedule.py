@@ -37,5 +37,10 @@ def read_schedule(dispatch: ir.Operation) -> Schedule:
     if any(getattr(schedule, field.name) < 1 for field in fields(Schedule) if field.type == "int"):
         raise Diagnostic.at(dispatch, "needs a schedule whose sizes are positive")
     if schedule.threads.bit_count() != 1 or schedule.threads % schedule.column_threads:
-        raise Diagnostic.at(dispatch, "needs a schedule whose thread counts are powers of two")
+        raise Diagnostic.at(dispatch, "needs a schedule whose threads are a power of two that column_threads divides")
+    steps = [schedule.depth, schedule.columns, *[schedule.features] * (schedule.features > 1)]
+    is_whole = schedule.threads in (128, 256) and schedule.columns <= 256 and not any(step % 16 for step in steps)
+    if schedule.tensor_cores and not (is_whole and schedule.stages >= 2):
+        message = "128 or 256 threads, two or more stages, and steps that are multiples of 16, with at most 256 columns"
+        raise Diagnostic.at(dispatch, f"needs a schedule for tensor cores to have {message}")
     return schedule

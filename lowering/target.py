@@ -21,3 +21,4 @@ class Target:
     has_tensor_cores: bool
     # Builds, at the insertion point, the `gpu.module` for a tile program, given that and its dispatch.
     emit_kernel: Callable[[ir.Operation, ir.Operation, Target], None]
+    has_64_bit_indices: bool = True

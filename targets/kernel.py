@@ -19,6 +19,7 @@ from ferrule.lowering.schedule import read_schedule
 from ferrule.lowering.target import Target
 from ferrule.lowering.tile import ops
 from ferrule.lowering.tile.programs import EXTENTS
+from ferrule.lowering.values import Term, integer
 
 LAUNCH = "ferrule.launch"  # On a dispatch that has a kernel.
 MODULE_SUFFIX = ".kernel"
@@ -61,6 +62,23 @@ LAUNCH_SPEC = record(
 )
 
 
+def _wide_index_cast(program: ir.Operation) -> ir.Operation | None:
+    """An op that turns back into data an `index` that may have come from more than 32 bits."""
+    wide: set[ir.Value] = set()
+    for op in walk(program):
+        if len(op.results) != 1 or not op.name.startswith(("arith.", ops.Broadcast.name)):
+            continue
+        is_index, is_cast = isinstance(element_of(op.result), ir.IndexType), op.name.startswith("arith.index_cast")
+        if is_cast and not is_index and op.operands[0] in wide:
+            return op
+        is_source = (
+            element_of(op.operands[0]) == integer(64) if is_cast else abs(Term(op.result).number or 0) >= 1 << 31
+        )
+        if is_index and (is_source or not wide.isdisjoint(op.operands)):
+            wide.add(op.result)
+    return None
+
+
 class KernelFrame:
     def __init__(self, program: ir.Operation, dispatch: ir.Operation, target: Target) -> None:
         self.program, self.dispatch, self.target = program, dispatch, target
@@ -71,8 +89,15 @@ class KernelFrame:
         self.may_fault = any(op.name == ops.FaultIf.name for op in walk(program))
         extents = read_attribute(dispatch, EXTENTS, SHAPE)
         self.index_width = 32 if all(e.is_constant and e.constant <= INDEX_32_LIMIT for e in extents) else 64
-        if self.schedule.threads > target.max_threads or (self.schedule.tensor_cores and not target.has_tensor_cores):
-            raise Diagnostic.at(dispatch, f"has a schedule that {target.name} cannot run")
+        if (cast := _wide_index_cast(program)) is not None:
+            if not target.has_64_bit_indices:
+                raise Diagnostic.at(cast, f"needs a 64-bit index, which {target.name} does not have", TypeError)
+            self.index_width = 64
+        if self.schedule.threads > target.max_threads:
+            limit = f"{target.name} allows {target.max_threads}"
+            raise Diagnostic.at(dispatch, f"has a schedule of {self.schedule.threads} threads, and {limit}")
+        if self.schedule.tensor_cores and not target.has_tensor_cores:
+            raise Diagnostic.at(dispatch, f"has a schedule for tensor cores, which {target.name} does not use")
         self.module = gpu.GPUModuleOp(self.name + MODULE_SUFFIX).operation
         self.module_body = self.module.regions[0].blocks.append()
 

@@ -9,16 +9,18 @@ from dataclasses import replace
 from mlir import ir
 
 from ferrule.dialect.attention import Attention
-from ferrule.dialect.expr import ZERO, Expr
+from ferrule.dialect.expr import ZERO, Expr, linearize
 from ferrule.lowering.domain import DEPTH, Domain, Whole, flatten_loops
 from ferrule.lowering.functions import Shape
 from ferrule.lowering.kernels.common import Kernel
 from ferrule.lowering.kernels.products import Multiplier
+from ferrule.lowering.kernels.visibility import Visibility
 from ferrule.lowering.nodes import Index, element_of
 from ferrule.lowering.schedule import Schedule
+from ferrule.lowering.threefry import threefry
 from ferrule.lowering.tile.builder import Axis, Frame
 from ferrule.lowering.tile.evaluator import Evaluator
-from ferrule.lowering.values import Term, approximately, is_float
+from ferrule.lowering.values import Term, approximately, integer, is_float
 
 FEATURE = "#feature"
 LOG2_E = math.log2(math.e)
@@ -30,9 +32,12 @@ class Attend(Whole, op="ferrule.attention", kind="attention"):
         return (*shapes[0][:3], shapes[2][3])
 
     def equal_sizes(self) -> list[tuple[Expr, Expr]]:
-        query, key, value, *mask = self.shapes
+        query, key, value, *_ = self.shapes
+        shapes, op = dict(zip(self.inputs, self.shapes, strict=True)), Attention(self.op)
         pairs = [(query[0], key[0]), *zip(key[:3], value[:3], strict=True)]
-        return pairs + [pair for shape in mask for pair in zip(shape, (*query[:3], key[2]), strict=True)]
+        for operand in filter(None, (op.mask, op.offset)):
+            pairs += zip(shapes[operand], (*query[:3], key[2]), strict=False)
+        return pairs
 
     def reread_operands(self) -> list[ir.Value]:
         return self.inputs[:3]
@@ -59,15 +64,17 @@ class AttentionKernel(Kernel, kind="attention"):
         self.mask_index = batch, head, self.row, self.key_position
         adds_mask = self.op.mask is not None and is_float(element_of(self.op.mask))
         # A positive scale does not change which score is largest, so it can wait for the exponent.
-        self.late_scale = self.op.scale if 0 < self.op.scale <= 1 and not adds_mask else 1.0
+        self.last_factor = self.op.softcap or self.op.scale
+        self.late_scale = self.last_factor if 0 < self.last_factor <= 2**10 and not adds_mask else 1.0
 
     def build(self) -> None:
         with self.builder.each_tile(self.tile_counts) as (batch, row_tile, column_tile):
-            if self.op.causal:
+            if self.op.causal and not self.op.window:
                 # Late queries see more keys. Alternating the order evens out what each workgroup gets.
                 mirrored = self.row_tiles - 1 - row_tile
                 row_tile = self.builder.bind(mirrored + batch % 2 * (row_tile - mirrored), self.row_tiles)
             frame = self.frame(batch, row_tile, column_tile)
+            self.visibility = Visibility(self.values, self.op, frame, self.mask_index)
             result = self.multiplier.repaired(self._by_blocks(frame), lambda: self._key_by_key(frame))
             self.values.hold(self.node, [result.cast(element_of(self.node.results[0]))])
             self.values.store_results(frame, self.every_result)
@@ -95,13 +102,13 @@ class AttentionKernel(Kernel, kind="attention"):
             if multiplier.is_split:  # An overflow must end as NaN: minus infinity would pass for a hidden key.
                 scores = scores.fma(0, scores * multiplier.unscale)
             scores = self._mask(scoring, scores)
-            edge = self._reaches_hidden_keys(scoring)
+            edge = self.visibility.reaches_hidden_keys(scoring.columns)
             if edge is not None:
                 shown = scores
-                scores = builder.change_if(edge, shown, lambda: self._hide_edges(scoring, shown))
+                scores = builder.change_if(edge, shown, lambda: self.visibility.hide(scoring, shown))
 
             def add_values(weights: Term, total: Term) -> Term:
-                left = multiplier.left_from(weights)
+                left = multiplier.left_from(self._drop(scoring, weights))
                 right = multiplier.right(schedule.stages, Frame(frame.columns, keys, frame.fixed), *self.value)
                 return multiplier.product(left, right, total)
 
@@ -123,42 +130,40 @@ class AttentionKernel(Kernel, kind="attention"):
             scoring = Frame(frame.rows, Axis(), fixed)
             (scores,) = self.builder.loop(self.node.head_width, [self.multiplier.zeros(scoring.shape)], add_feature)
             value = self.values.tile(Frame(frame.rows, frame.columns, fixed), *self.value).cast(element)
-            scores = self._hide_edges(scoring, self._mask(scoring, scores))
-            return self._absorb(scores, state, lambda weights, total: weights.fma(value, total))
+            scores = self.visibility.hide(scoring, self._mask(scoring, scores))
+            return self._absorb(scores, state, lambda weights, total: self._drop(scoring, weights).fma(value, total))
 
         return self._run(frame, 1, step)
 
     def _run(self, frame: Frame, keys_per_step: int, step: Callable[..., Sequence[Term]]) -> Term:
-        steps, stop = self.domain.depth.ceil_div(keys_per_step), None
-        if self.op.causal:
-            visible = (frame.rows.origin + frame.rows.size).ceil_div(keys_per_step)
-            stop = self.builder.scalar(visible).apply("arith.minui", self.builder.scalar(steps))
+        steps = self.domain.depth.ceil_div(keys_per_step)
+        first, stop = self.visibility.blocks(keys_per_step, steps)
         per_query = frame.rows.size, 1
         lowest = Term.constant(-math.inf, self.multiplier.element).broadcast(per_query)
         start = lowest, self.multiplier.zeros(per_query), self.multiplier.zeros(frame.shape)
-        _, weight, weighted = self.builder.loop(steps, start, step, stop)
-        return weighted * weight.equals(0).select(0, weight.like(1) / weight)
+        _, weight, weighted = self.builder.loop(steps, start, step, stop, first)
+        kept = 1 - (self.op.dropout or 0)
+        return weighted * weight.equals(0).select(0, weight.like(1 / kept if kept else 0) / weight)
 
     def _mask(self, frame: Frame, scores: Term) -> Term:
-        scores *= self.op.scale / self.late_scale
+        if self.op.softcap:
+            scores = (scores * (self.op.scale / self.op.softcap)).apply("math.tanh")
+        scores *= self.last_factor / self.late_scale
         if self.op.mask is None:
             return scores
         mask = self.values.tile(frame, self.op.mask, self.mask_index)
         return scores + mask.cast(scores.element) if is_float(mask.element) else mask.select(scores, -math.inf)
 
-    def _reaches_hidden_keys(self, frame: Frame) -> Term | None:
-        """Whether the block crosses the diagonal or the last key; None if no block can."""
-        keys, scalar = frame.columns, self.builder.scalar
-        limits = [keys.extent] * keys.is_ragged + [frame.rows.origin + 1] * self.op.causal
-        crossings = [scalar(keys.origin + keys.size) > scalar(limit) for limit in limits]
-        return (crossings[0] | crossings[-1]) if crossings else None
-
-    def _hide_edges(self, frame: Frame, scores: Term) -> Term:
-        if self.op.causal:
-            is_later = self.builder.index(frame, self.key_position) > self.builder.index(frame, self.row)
-            scores = is_later.select(-math.inf, scores)
-        inside = self.builder.inside(frame, (1, frame.columns.size))
-        return scores if inside is None else inside.select(scores, -math.inf)
+    def _drop(self, frame: Frame, weights: Term) -> Term:
+        if not self.op.dropout:
+            return weights
+        seed = [self.values.tile(frame, self.op.seed, (Expr.of(i),)) for i in (0, 1)]
+        query = linearize(self.mask_index[:3], self.node.space[:3])
+        counters = (query, self.key_position // 2, self.key_position % 2)
+        row, pair, half = (self.builder.index(frame, x).convert("arith.index_cast", integer(32)) for x in counters)
+        even, odd = threefry(seed[0], seed[1], row, pair)
+        threshold = min(round(self.op.dropout * 2**32), 2**32 - 1)
+        return (half.equals(0).select(even, odd) < threshold).select(0, weights)
 
     def _absorb(self, scores: Term, state: Sequence[Term], add_values: Callable[[Term, Term], Term]) -> list[Term]:
         """One step of the online softmax. A NaN score is left to reach the result through its weight."""

@@ -62,11 +62,3 @@ class Kernel:
 
         starts = [start.broadcast(frame.shape) for start in self.starting_values(fresh({}), node)]
         return self.builder.loop(extent, starts, step)
-
-
-class MapKernel(Kernel, kind="map"):
-    """Elementwise work, views and lookups, over the results' elements in row-major order."""
-
-    def build(self) -> None:
-        with self.builder.each_tile(self.tile_counts) as tile:
-            self.values.store_results(self.frame(*tile), self.every_result)

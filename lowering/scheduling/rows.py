@@ -2,20 +2,44 @@
 
 from __future__ import annotations
 
-from ferrule.dialect.expr import Expr
+import math
+
 from ferrule.lowering.dispatch import Dispatch
-from ferrule.lowering.domain import COLUMN, ROW
+from ferrule.lowering.domain import COLUMN, ROW, is_adjacent
+from ferrule.lowering.kernels.map import transposed_axis
 from ferrule.lowering.nodes import Generic
 from ferrule.lowering.schedule import Schedule
 from ferrule.lowering.scheduling.sizing import power_of_two, round_up, schedules, vector_run
 from ferrule.lowering.target import Target
 
+WINDOW_LIMIT = 49  # One thread takes a whole row of up to this many scattered elements, as in pooling.
+
 
 @schedules("map")
 def _map(dispatch: Dispatch, target: Target) -> Schedule:
     threads, run = min(256, target.max_threads), vector_run(dispatch, dispatch.domain.columns)
+    if (axis := transposed_axis(dispatch)) is not None:
+        # Each thread turns a small block over, so that both its loads and its stores are wide.
+        shape, side = dispatch.flow.shapes[dispatch.results[0]], min(8, threads)
+        row_run, column_run = (min(vector_run(dispatch, shape[i]), 4) for i in (axis, -1))
+        threads = min(64, threads)
+        return Schedule(threads // side * 4, side * 4, threads, side, row_run, column_run)
     is_large = dispatch.typical(dispatch.domain.columns) >= target.processors * threads * 64
     return Schedule(1, threads * max(run, 4) * (1 + is_large), threads, threads, column_run=run)
+
+
+def _across_rows(dispatch: Dispatch, target: Target, run: int) -> Schedule:
+    """Adjacent threads take adjacent rows, and only as many share a row as it takes to fill the device."""
+    domain, threads = dispatch.domain, min(256, target.max_threads)
+    rows, columns = dispatch.typical(domain.rows), dispatch.typical(domain.columns)
+    if domain.columns.is_constant and columns <= WINDOW_LIMIT:
+        run = math.gcd(run, power_of_two(target.registers_per_thread / columns / 2, 1, 4))
+        threads = min(128, threads)
+        return Schedule(threads * run, columns, threads, row_run=run, rows_first=True)
+    wanted = min(target.processors * 1024 * run / rows, columns / 4)
+    column_threads = power_of_two(wanted, 1, max(threads * run // 32, 1) if threads > 1 else 1)
+    held = column_threads * max(16 // run, 4)
+    return Schedule(threads // column_threads * run, held, threads, column_threads, row_run=run, rows_first=True)
 
 
 @schedules("reduce")
@@ -29,16 +53,12 @@ def _reduce(dispatch: Dispatch, target: Target) -> Schedule:
     if any(isinstance(node, Generic) and node.combinations is None for node in dispatch.anchors):
         return Schedule(threads, 1, threads)
 
-    def is_adjacent(position: Expr, name: str) -> bool:
-        origin = {other: 0 for other in (ROW, COLUMN)}
-        return position.substitute(origin | {name: 1}) - position.substitute(origin) == 1
-
     spanning = [position for _, position in dispatch.accesses() if {ROW, COLUMN} <= position.names]
     if sum(is_adjacent(position, ROW) - is_adjacent(position, COLUMN) for position in spanning) > 0:
-        threads, run = min(256, target.max_threads), vector_run(dispatch, domain.rows)
-        row_threads = power_of_two(rows / run / target.processors, min(4, threads), min(32, threads))
-        column_threads = threads // row_threads
-        return Schedule(row_threads * run, column_threads * 4, threads, column_threads, row_run=run, rows_first=True)
+        return _across_rows(dispatch, target, vector_run(dispatch, domain.rows))
+    is_window = any(position.stride_of(COLUMN) != 1 for position in spanning) or not spanning
+    if is_window and domain.columns.is_constant and columns <= WINDOW_LIMIT:
+        return _across_rows(dispatch, target, 1)
 
     run = vector_run(dispatch, domain.columns)
     per_thread = target.registers_per_thread // (1 if rows >= 8 * target.processors else 4)

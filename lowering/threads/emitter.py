@@ -186,6 +186,9 @@ class Emitter(ABC):
     def emit_broadcast(self, op: ops.Broadcast) -> None:
         self.define(op.result, self.tiles[op.source].at)
 
+    def emit_scalar(self, op: ops.ToScalar) -> None:
+        self.define_scalar(op.result, self.scalar(op.tile))
+
     def emit_index(self, op: ops.Position) -> None:
         window, layout = self.window(op, op.result), self.layout
         self.define(op.result, lambda place: self.indices.emit(self.mover.position(window, layout, place)))

@@ -51,6 +51,10 @@ class Layout:
     def __getitem__(self, axis: int) -> Spread:
         return (self.rows, self.columns)[axis]
 
+    def turned(self) -> Layout:
+        """The same places, moved as vectors along the other axis."""
+        return Layout(self.rows, self.columns, 1 - self.along)
+
     def places(self, shape: tuple[int, ...]) -> list[tuple[int, int]]:
         return [(i, j) for i in self.rows.offsets(shape[0]) for j in self.columns.offsets(shape[1])]
 

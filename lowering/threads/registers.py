@@ -139,6 +139,7 @@ class Mover:
         self, memory: ir.Value, element: ir.Type, window: Window, layout: Layout, gathered: Registers | None = None
     ) -> tuple[Registers, Callable[[], None]]:
         """The loaded tile, and a function that issues all its loads at once, so that their delays overlap."""
+        layout = max(layout, layout.turned(), key=lambda each: self._vector_length(window, each, element))
         length = self._vector_length(window, layout, element)
         if gathered and any(len(set(map(gathered.at, run))) > 1 for run in layout.runs(window.shape, length)):
             length = 1
@@ -181,6 +182,7 @@ class Mover:
         return list(map(or_zero, self.machine.load(memory, unit, safe, count)))
 
     def store(self, tile: Registers, memory: ir.Value, element: ir.Type, window: Window, layout: Layout) -> None:
+        layout = max(layout, layout.turned(), key=lambda each: self._vector_length(window, each, element))
         length = self._vector_length(window, layout, element)
         unit, per_unit = self._unit(element, length)
         # An axis of size one is held by many threads, of which the first writes it.

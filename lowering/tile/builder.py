@@ -66,6 +66,9 @@ class TileBuilder:
     def scalar(self, expr: Expr | int) -> Term:
         return Term(materialize(Expr.of(expr), self.scalars))
 
+    def to_scalar(self, tile: Term) -> Term:
+        return Term(ops.ToScalar.create([tile.element], tile=tile.value).result) if tile.shape else tile
+
     def bind(self, expr: Expr, bound: Expr) -> Expr:
         """Compute an index once, so that the maps that use it stay short."""
         return self.name(self.scalar(expr).value, bound) if bound != 1 else ZERO
@@ -81,12 +84,17 @@ class TileBuilder:
             scf.yield_([])
 
     def loop(
-        self, count: Expr, carried: Sequence[Term], step: Callable[..., Sequence[Term]], stop: Term | None = None
+        self,
+        count: Expr,
+        carried: Sequence[Term],
+        step: Callable[..., Sequence[Term]],
+        stop: Term | None = None,
+        start: Term | None = None,
     ) -> list[Term]:
-        """Run `step(i, *carried)` for each i below `count`, or below `stop` if that is given."""
+        """Run `step(i, *carried)` for each i below `count`, or only for those from `start` to below `stop`."""
         if count == 0:
             return list(carried)
-        bounds = self.scalar(0), stop or self.scalar(count), self.scalar(1)
+        bounds = start or self.scalar(0), stop or self.scalar(count), self.scalar(1)
         loop = scf.ForOp(*(bound.value for bound in bounds), [term.value for term in carried])
         with ir.InsertionPoint(loop.body):
             updated = step(self.name(loop.induction_variable, count), *map(Term, loop.inner_iter_args))

@@ -86,6 +86,14 @@ class Broadcast(Op):
     source = Operand(None)
 
 
+@TILE.op("scalar")
+class ToScalar(Op):
+    """The one element of a tile, which can then bound a loop or decide a branch."""
+
+    tile = Operand()
+    results = (Operand(None),)
+
+
 @TILE.op("reduce")
 class Reduce(Op):
     """Combines each row into one element, in an order that is fixed for the target."""

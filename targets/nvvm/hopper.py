@@ -140,11 +140,13 @@ class HopperEmitter(Emitter):
             super().emit_op(op)
             if not self.is_streaming:
                 self._release(self.released_after.get(op, []))
-        elif any(inner.name == ops.Stage.name for inner in (op, *walk(op))) or self._is_scalar(op):
+        elif any(inner.name == ops.Stage.name for inner in (op, *walk(op))) or self._is_uniform(op):
             super().emit_op(op)
 
-    def _is_scalar(self, op: ir.Operation) -> bool:
-        return bool(op.results) and not any(isinstance(result.type, ir.ShapedType) for result in op.results)
+    def _is_uniform(self, op: ir.Operation) -> bool:
+        """Whether the op gives one value for the whole workgroup, from what the feeder has; loop bounds come so."""
+        is_known = all(value in self.tiles or value in self.buffers for value in op.operands)
+        return is_known and not op.regions and [shape_of(result) for result in op.results] == [(1, 1)]
 
     def _release(self, stages: list[ir.Operation], age: int = 0) -> None:
         if stages:
@@ -179,7 +181,9 @@ class HopperEmitter(Emitter):
         body = loop.regions[0].blocks[0]
         nvvm.wgmma_commit_group_sync_aligned()
         nvvm.wgmma_wait_group_sync_aligned(1)
-        with self.mover.only_if((Term(self.scalar(body.arguments[0])) > Term(self.scalar(loop.operands[0]))).value):
+        # Pinned, or LLVM peels off the first step, and the assembler then makes every product wait for the last.
+        is_later = (Term(self.scalar(body.arguments[0])) > Term(self.scalar(loop.operands[0]))).cast(integer(32))
+        with self.mover.only_if((Term(wgmma.pinned([is_later.value])[0]) > 0).value):
             self._release(_stages_in(body), age=1)
         return totals
 

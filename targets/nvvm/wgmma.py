@@ -57,9 +57,9 @@ def _assembly(text: str, updated: Sequence[ir.Value], read: Sequence[tuple[str, 
     constraints = ["=f" if is_float(value.type) else "=r" for value in updated]
     constraints += [*map(str, range(len(updated))), *(constraint for constraint, _ in read)]
     operands = [*updated, *(value for _, value in read)]
-    return _fields(
-        llvm.inline_asm(_struct(updated), operands, text, ",".join(constraints), has_side_effects=True), updated
-    )
+    result = _struct(updated) if len(updated) > 1 else updated[0].type
+    value = llvm.inline_asm(result, operands, text, ",".join(constraints), has_side_effects=True)
+    return _fields(value, updated) if len(updated) > 1 else [value]
 
 
 def pinned(values: Sequence[ir.Value]) -> list[ir.Value]:

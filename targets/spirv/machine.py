@@ -95,4 +95,5 @@ WGPU = Target(
     registers_per_thread=32,
     has_tensor_cores=False,
     emit_kernel=emit_kernel,
+    has_64_bit_indices=False,
 )

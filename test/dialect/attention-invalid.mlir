@@ -2,7 +2,7 @@
 
 func.func @rank(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>, %c: tensor<2x3xf32>) {
   // expected-error @below {{needs a query, key and value of rank 4}}
-  %0 = "ferrule.attention"(%a, %b, %c) {scale = 0.25} : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
+  %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25} : (tensor<2x3xf32>, tensor<2x3xf32>, tensor<2x3xf32>) -> tensor<2x3xf32>
   return
 }
 
@@ -10,7 +10,7 @@ func.func @rank(%a: tensor<2x3xf32>, %b: tensor<2x3xf32>, %c: tensor<2x3xf32>) {
 
 func.func @widths(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x32xf32>, %c: tensor<1x4x8x16xf32>) {
   // expected-error @below {{needs the widths of query and key to be equal, not [16, 32]}}
-  %0 = "ferrule.attention"(%a, %b, %c) {scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x32xf32>, tensor<1x4x8x16xf32>) -> tensor<1x4x8x16xf32>
+  %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x32xf32>, tensor<1x4x8x16xf32>) -> tensor<1x4x8x16xf32>
   return
 }
 
@@ -18,7 +18,7 @@ func.func @widths(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x32xf32>, %c: tensor
 
 func.func @lengths(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tensor<1x4x9x16xf32>) {
   // expected-error @below {{needs the lengths of key and value to be equal, not [8, 9]}}
-  %0 = "ferrule.attention"(%a, %b, %c) {scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x9x16xf32>) -> tensor<1x4x8x16xf32>
+  %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x9x16xf32>) -> tensor<1x4x8x16xf32>
   return
 }
 
@@ -26,7 +26,7 @@ func.func @lengths(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tenso
 
 func.func @groups(%a: tensor<1x4x8x16xf32>, %b: tensor<1x3x8x16xf32>, %c: tensor<1x3x8x16xf32>) {
   // expected-error @below {{needs the query heads (4) to be a multiple of the key heads (3)}}
-  %0 = "ferrule.attention"(%a, %b, %c) {scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x3x8x16xf32>, tensor<1x3x8x16xf32>) -> tensor<1x4x8x16xf32>
+  %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x3x8x16xf32>, tensor<1x3x8x16xf32>) -> tensor<1x4x8x16xf32>
   return
 }
 
@@ -34,7 +34,7 @@ func.func @groups(%a: tensor<1x4x8x16xf32>, %b: tensor<1x3x8x16xf32>, %c: tensor
 
 func.func @dynamic_heads(%a: tensor<1x?x8x16xf32>, %b: tensor<1x?x8x16xf32>, %c: tensor<1x?x8x16xf32>) {
   // expected-error @below {{needs head counts and widths that are known when compiling}}
-  %0 = "ferrule.attention"(%a, %b, %c) {scale = 0.25} : (tensor<1x?x8x16xf32>, tensor<1x?x8x16xf32>, tensor<1x?x8x16xf32>) -> tensor<1x?x8x16xf32>
+  %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25} : (tensor<1x?x8x16xf32>, tensor<1x?x8x16xf32>, tensor<1x?x8x16xf32>) -> tensor<1x?x8x16xf32>
   return
 }
 
@@ -42,7 +42,7 @@ func.func @dynamic_heads(%a: tensor<1x?x8x16xf32>, %b: tensor<1x?x8x16xf32>, %c:
 
 func.func @too_wide(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tensor<1x4x8x257xf32>) {
   // expected-error @below {{needs head widths from 1 to 256, not 257}}
-  %0 = "ferrule.attention"(%a, %b, %c) {scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x257xf32>) -> tensor<1x4x8x257xf32>
+  %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x257xf32>) -> tensor<1x4x8x257xf32>
   return
 }
 
@@ -50,7 +50,7 @@ func.func @too_wide(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tens
 
 func.func @mask_shape(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tensor<1x4x8x16xf32>, %d: tensor<1x8xi1>) {
   // expected-error @below {{needs a mask of shape [1, 4, 8, 8], not bool[1, 8]}}
-  %0 = "ferrule.attention"(%a, %b, %c, %d) {scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x8xi1>) -> tensor<1x4x8x16xf32>
+  %0 = "ferrule.attention"(%a, %b, %c, %d) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>, scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x8xi1>) -> tensor<1x4x8x16xf32>
   return
 }
 
@@ -58,7 +58,7 @@ func.func @mask_shape(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: te
 
 func.func @mask_type(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tensor<1x4x8x16xf32>, %d: tensor<1x4x8x8xi32>) {
   // expected-error @below {{needs a mask of type bool or float32}}
-  %0 = "ferrule.attention"(%a, %b, %c, %d) {scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x8xi32>) -> tensor<1x4x8x16xf32>
+  %0 = "ferrule.attention"(%a, %b, %c, %d) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>, scale = 0.25} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x8xi32>) -> tensor<1x4x8x16xf32>
   return
 }
 
@@ -66,6 +66,6 @@ func.func @mask_type(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: ten
 
 func.func @no_scale(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tensor<1x4x8x16xf32>) {
   // expected-error @below {{needs the attribute 'scale': a float}}
-  %0 = "ferrule.attention"(%a, %b, %c) : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>) -> tensor<1x4x8x16xf32>
+  %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>) -> tensor<1x4x8x16xf32>
   return
 }

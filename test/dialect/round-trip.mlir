@@ -18,10 +18,10 @@ func.func @named_sizes(%x: tensor<?x4xbf16> {ferrule.dims = ["n", "4"]}, %y: ten
 }
 
 // CHECK-LABEL: func.func @grouped_heads
-// CHECK: "ferrule.attention"({{.*}}) {causal = true, scale = 2.000000e-01 : f64}
+// CHECK: "ferrule.attention"({{.*}}) {causal = true, {{.*}}, scale = 2.000000e-01 : f64}
 func.func @grouped_heads(%q: tensor<?x4x?x25xf16>, %k: tensor<?x2x9x25xf16>, %v: tensor<?x2x9x8xf16>,
                          %mask: tensor<?x4x?x9xi1>) -> tensor<?x4x?x8xf16> {
-  %0 = "ferrule.attention"(%q, %k, %v, %mask) {scale = 0.2, causal = true}
+  %0 = "ferrule.attention"(%q, %k, %v, %mask) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>, scale = 0.2, causal = true}
       : (tensor<?x4x?x25xf16>, tensor<?x2x9x25xf16>, tensor<?x2x9x8xf16>, tensor<?x4x?x9xi1>) -> tensor<?x4x?x8xf16>
   return %0 : tensor<?x4x?x8xf16>
 }

@@ -39,14 +39,14 @@ func.func @removes(%x: tensor<?xf32>) -> tensor<?xf32> {
 !t = tensor<1x2x8x4xf32>
 
 // CHECK-LABEL: func.func @attention
-// CHECK-NEXT: %[[PLAIN:.*]] = "ferrule.attention"({{.*}}) {scale
+// CHECK-NEXT: %[[PLAIN:.*]] = "ferrule.attention"({{.*}}) {operandSegmentSizes
 // CHECK-NEXT: %[[CAUSAL:.*]] = "ferrule.attention"({{.*}}) {causal = true
 // CHECK-NEXT: return %[[PLAIN]], %[[PLAIN]], %[[CAUSAL]]
 func.func @attention(%x: !t) -> (!t, !t, !t) {
-  %0 = "ferrule.attention"(%x, %x, %x) {scale = 0.5} : (!t, !t, !t) -> !t
-  %1 = "ferrule.attention"(%x, %x, %x) {scale = 0.5} : (!t, !t, !t) -> !t
-  %2 = "ferrule.attention"(%x, %x, %x) {scale = 0.5, causal = true} : (!t, !t, !t) -> !t
-  %unused = "ferrule.attention"(%x, %x, %x) {scale = 1.0} : (!t, !t, !t) -> !t
+  %0 = "ferrule.attention"(%x, %x, %x) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.5} : (!t, !t, !t) -> !t
+  %1 = "ferrule.attention"(%x, %x, %x) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.5} : (!t, !t, !t) -> !t
+  %2 = "ferrule.attention"(%x, %x, %x) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.5, causal = true} : (!t, !t, !t) -> !t
+  %unused = "ferrule.attention"(%x, %x, %x) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 1.0} : (!t, !t, !t) -> !t
   return %0, %1, %2 : !t, !t, !t
 }
 

@@ -40,7 +40,7 @@ func.func @double_product(%a: !wide, %b: !wide, %c: !wide) -> !wide {
 // CHECK: ferrule.kernel = "attention", ferrule.schedule =
 // HOPPER-SAME: tensor_cores = true
 func.func @attention(%q: !heads, %k: !heads, %v: !heads) -> !heads {
-  %0 = "ferrule.attention"(%q, %k, %v) {scale = 0.125} : (!heads, !heads, !heads) -> !heads
+  %0 = "ferrule.attention"(%q, %k, %v) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.125} : (!heads, !heads, !heads) -> !heads
   return %0 : !heads
 }
 

@@ -46,7 +46,7 @@ def test_simplification_keeps_values_and_bounds(seed):
 
 
 @pytest.mark.parametrize("sizes", [(2, 3, 70, 32), ("b", 3, "s", 32), (4, 6, 1, 8), ("b", "h", "s", 25)], ids=str)
-@pytest.mark.parametrize("order", itertools.permutations(range(4)), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))), ids=str)
 def test_flattening_any_transpose_cancels(sizes, order):
     shape = [Expr.parse(str(size)) for size in sizes]
     index = (

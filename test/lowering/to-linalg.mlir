@@ -160,6 +160,6 @@ func.func @product_in_f32(%a: tensor<8x2x3xf16>, %b: tensor<5x8x2xf16>) -> tenso
 // CHECK-NEXT: "ferrule.attention"
 !heads = tensor<1x2x8x4xf32>
 func.func @attention_stays_whole(%x: !heads) -> !heads {
-  %0 = "ferrule.attention"(%x, %x, %x) {scale = 0.5} : (!heads, !heads, !heads) -> !heads
+  %0 = "ferrule.attention"(%x, %x, %x) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.5} : (!heads, !heads, !heads) -> !heads
   return %0 : !heads
 }

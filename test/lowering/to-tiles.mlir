@@ -189,7 +189,7 @@ func.func private @split_product(%a: tensor<128x256xf32>, %b: tensor<256x128xf32
 func.func private @attention(%q: !heads, %k: !heads, %v: !heads)
     -> (!heads {ferrule.placement = affine_map<(b, r, c) -> (0, b, r, c)>})
     attributes {ferrule.kernel = "attention", ferrule.schedule = #attention} {
-  %0 = "ferrule.attention"(%q, %k, %v) {scale = 0.5} : (!heads, !heads, !heads) -> !heads
+  %0 = "ferrule.attention"(%q, %k, %v) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.5} : (!heads, !heads, !heads) -> !heads
   return %0 : !heads
 }
 
@@ -205,7 +205,7 @@ func.func private @attention(%q: !heads, %k: !heads, %v: !heads)
 func.func private @causal(%q: !heads, %k: !heads, %v: !heads)
     -> (!heads {ferrule.placement = affine_map<(b, r, c) -> (0, b, r, c)>})
     attributes {ferrule.kernel = "attention", ferrule.schedule = #attention} {
-  %0 = "ferrule.attention"(%q, %k, %v) {scale = 0.5, causal = true} : (!heads, !heads, !heads) -> !heads
+  %0 = "ferrule.attention"(%q, %k, %v) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.5, causal = true} : (!heads, !heads, !heads) -> !heads
   return %0 : !heads
 }
 
@@ -215,6 +215,6 @@ func.func private @causal(%q: !heads, %k: !heads, %v: !heads)
 func.func private @masked(%q: !heads, %k: !heads, %v: !heads, %mask: tensor<1x2x256x256xi1>)
     -> (!heads {ferrule.placement = affine_map<(b, r, c) -> (0, b, r, c)>})
     attributes {ferrule.kernel = "attention", ferrule.schedule = #attention} {
-  %0 = "ferrule.attention"(%q, %k, %v, %mask) {scale = 0.5} : (!heads, !heads, !heads, tensor<1x2x256x256xi1>) -> !heads
+  %0 = "ferrule.attention"(%q, %k, %v, %mask) {operandSegmentSizes = array<i32: 1, 1, 1, 1, 0, 0>, scale = 0.5} : (!heads, !heads, !heads, tensor<1x2x256x256xi1>) -> !heads
   return %0 : !heads
 }

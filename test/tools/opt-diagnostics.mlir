@@ -27,7 +27,7 @@ func.func @upstream_verifier() -> tensor<4xf32> {
 
 func.func @ferrule_verifier(%q: tensor<1x1x4x8xf32>) -> tensor<1x1x4x8xf32> {
   // CHECK: opt-diagnostics.mlir:[[@LINE+1]]:8: error: 'ferrule.attention' op needs the attribute 'scale'
-  %0 = "ferrule.attention"(%q, %q, %q) : (tensor<1x1x4x8xf32>, tensor<1x1x4x8xf32>, tensor<1x1x4x8xf32>) -> tensor<1x1x4x8xf32>
+  %0 = "ferrule.attention"(%q, %q, %q) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>} : (tensor<1x1x4x8xf32>, tensor<1x1x4x8xf32>, tensor<1x1x4x8xf32>) -> tensor<1x1x4x8xf32>
   // expected-error @above {{needs the attribute 'scale'}}
   return %0 : tensor<1x1x4x8xf32>
 }
