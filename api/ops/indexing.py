@@ -23,7 +23,7 @@ from ferrule.ops.shape import counts_from_end, cut, flattened, permute, resized,
 from ferrule.promotion import as_array, broadcast, broadcast_shapes, convert
 from ferrule.tracer import Tracer
 
-_ARRAY = "array"  # Stands for an array in a key.
+ARRAY = "array"  # Stands for an array in a key.
 
 
 @operation("axis")
@@ -81,18 +81,24 @@ def _is_position(entry: Any) -> bool:
     return isinstance(entry, (Integral, Dimension)) and not isinstance(entry, bool)
 
 
-def get_item(x: Any, key: Any) -> Any:
-    """`x[key]`."""
+def split_key(key: Any) -> tuple[tuple[Any, ...], list[Any]]:
+    """A key with `ARRAY` in place of each array, and those arrays."""
     pattern, arrays = [], []
     for entry in key if isinstance(key, tuple) else (key,):
         if entry is None or entry is ... or isinstance(entry, slice) or _is_position(entry):
             pattern.append(entry)
         elif isinstance(entry, (Tracer, list, tuple)) or hasattr(entry, "__dlpack__"):
-            pattern.append(_ARRAY)
+            pattern.append(ARRAY)
             arrays.append(np.zeros(0, np.int32) if isinstance(entry, (list, tuple)) and not entry else entry)
         else:
             raise user_error(IndexError, f"cannot index with {entry!r}: use integers, slices, None, ... or an array")
-    return index(x, tuple(pattern), *arrays)
+    return tuple(pattern), arrays
+
+
+def get_item(x: Any, key: Any) -> Any:
+    """`x[key]`."""
+    pattern, arrays = split_key(key)
+    return index(x, pattern, *arrays)
 
 
 def _position(entry: Any, axis: int, x: Tracer) -> Expr:
@@ -103,9 +109,8 @@ def _position(entry: Any, axis: int, x: Tracer) -> Expr:
     return position
 
 
-@operation("key")
-def index(x: Any, key: tuple[Any, ...], *arrays: Any) -> Tracer:
-    x = as_array(x)
+def _spelt_out(x: Tracer, key: tuple[Any, ...]) -> list[Any]:
+    """The key with a whole slice for each axis that it leaves out."""
     ellipses = [place for place, entry in enumerate(key) if entry is ...]
     named = sum(entry is not None and entry is not ... for entry in key)
     if len(ellipses) > 1:
@@ -113,12 +118,21 @@ def index(x: Any, key: tuple[Any, ...], *arrays: Any) -> Tracer:
     if named > x.ndim:
         raise user_error(IndexError, f"{named} indices are too many for {x.type}")
     gap = ellipses[0] if ellipses else len(key)
-    entries = [*key[:gap], *[slice(None)] * (x.ndim - named), *key[gap + 1 :]]
+    return [*key[:gap], *[slice(None)] * (x.ndim - named), *key[gap + 1 :]]
 
-    per_axis = list(enumerate(entry for entry in entries if entry is not None))
+
+def windows_of(x: Tracer, key: tuple[Any, ...]) -> tuple[dict[int, slice | Expr], list[int]]:
+    """What the key's slices and integers `cut` from `x`, and the axes of `x` that its arrays index."""
+    per_axis = list(enumerate(entry for entry in _spelt_out(x, key) if entry is not None))
     windows: dict[int, slice | Expr] = {axis: entry for axis, entry in per_axis if isinstance(entry, slice)}
     windows |= {axis: _position(entry, axis, x) for axis, entry in per_axis if _is_position(entry)}
-    x = cut(x, windows)
+    return windows, [axis for axis, entry in per_axis if entry is ARRAY]
+
+
+@operation("key")
+def index(x: Any, key: tuple[Any, ...], *arrays: Any) -> Tracer:
+    x = as_array(x)
+    x, entries = cut(x, windows_of(x, key)[0]), _spelt_out(x, key)
     sizes = iter(x.type.shape)
     kept = [(entry, ONE if entry is None else next(sizes)) for entry in entries]
     kept = [(entry, size) for entry, size in kept if not _is_position(entry)]
@@ -126,9 +140,9 @@ def index(x: Any, key: tuple[Any, ...], *arrays: Any) -> Tracer:
     if not arrays:
         return x
 
-    axes = [axis for axis, (entry, _) in enumerate(kept) if entry is _ARRAY]
+    axes = [axis for axis, (entry, _) in enumerate(kept) if entry is ARRAY]
     # As in NumPy, the arrays' axes go first if anything stands between the arrays and integers of the key.
-    places = [place for place, entry in enumerate(key) if entry is _ARRAY or _is_position(entry)]
+    places = [place for place, entry in enumerate(key) if entry is ARRAY or _is_position(entry)]
     if places[-1] - places[0] >= len(places):
         return _look_up(permute(x, [*axes, *x.type.other_axes(axes)]), 0, arrays)
     return _look_up(x, axes[0], arrays)

@@ -107,7 +107,7 @@ def counts_from_end(index: Expr) -> bool:
     return index != 0 and (-index).is_non_negative()
 
 
-def _span(window: slice, length: Expr) -> tuple[Expr, int, Expr]:
+def span(window: slice, length: Expr) -> tuple[Expr, int, Expr]:
     """A slice's start, step and size. A bound that cannot be clamped while tracing is checked at the call."""
     step = 1 if window.step is None else as_int(window.step, "a slice's step")
     if step == 0:
@@ -130,7 +130,7 @@ def _span(window: slice, length: Expr) -> tuple[Expr, int, Expr]:
 def cut(x: Tracer, windows: dict[int, slice | Expr]) -> Tracer:
     """`x` narrowed along some axes, each to a slice or to the one element at a position."""
     spans = [
-        _span(window, length) if isinstance(window := windows.get(axis, slice(None)), slice) else (window, 1, ONE)
+        span(window, length) if isinstance(window := windows.get(axis, slice(None)), slice) else (window, 1, ONE)
         for axis, length in enumerate(x.type.shape)
     ]
     if spans == [(ZERO, 1, length) for length in x.type.shape]:
