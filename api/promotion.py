@@ -13,7 +13,7 @@ from ferrule.dialect.elementwise import Convert
 from ferrule.dialect.expr import ONE
 from ferrule.dialect.indexing import Size
 from ferrule.dialect.shape import Broadcast
-from ferrule.dialect.types import FLOATS, Shape, accumulator, format_shape, itemsize
+from ferrule.dialect.types import FLOATS, INDICES, INTEGERS, Shape, accumulator, format_shape, integer_range, itemsize
 from ferrule.dimension import Dimension
 from ferrule.tracer import Tracer, current_trace, escaped, supported_dtype
 
@@ -54,12 +54,22 @@ def default_dtype(operand: Operand) -> str:
     return "bool" if isinstance(operand, bool) else "int32" if isinstance(operand, int) else "float32"
 
 
+def integer_holding(*numbers: int) -> str:
+    """The smallest integer type that holds all these, or else the largest."""
+    fitting = (
+        name for name in INTEGERS for low, high in [integer_range(name)] if all(low <= n <= high for n in numbers)
+    )
+    return next(fitting, "int64")
+
+
 def common_dtype(*operands: Operand, floating: bool = False) -> str:
-    """The widest type of the highest kind. Scalars count for their kind alone, as do integers beside floats."""
+    """The smallest type that holds those of the highest kind. Scalars count for their kind alone."""
     kind = 2 if floating else max(_kind(default_dtype(operand)) for operand in operands)
     if all(map(is_weak, operands)):
         return current_trace().scalar_dtype(_DEFAULTS[kind])
     dtypes = {dtype for x in operands if not is_weak(x) and _kind(dtype := default_dtype(x)) == kind}
+    if len(dtypes) > 1 and dtypes <= set(INTEGERS):
+        return integer_holding(*(limit for dtype in dtypes for limit in integer_range(dtype)))
     if len(dtypes) > 1:
         dtypes = set(map(accumulator, dtypes))  # Neither 16-bit float holds the other.
     return max(dtypes, key=itemsize, default=_DEFAULTS[kind])
@@ -91,6 +101,13 @@ def promote(*values: Any, floating: bool = False) -> list[Tracer]:
 def widen(x: Tracer) -> Tracer:
     """The array in the type that sums of it are kept in: float32 for a 16-bit float."""
     return convert(x, accumulator(x.type.dtype))
+
+
+def widen_indices(x: Tracer) -> Tracer:
+    """Integers in a type that indices may have; any other array as it is."""
+    if x.type.dtype not in INTEGERS or x.type.dtype in INDICES:
+        return x
+    return convert(x, integer_holding(*integer_range(x.type.dtype), *integer_range("int32")))
 
 
 def broadcast_shapes(shapes: Sequence[Shape]) -> Shape:

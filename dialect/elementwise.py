@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import ClassVar
 
 from ferrule.dialect.definition import Attribute, Operand, one_of
+from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_dtype, require_same_dtype, require_same_shape
-from ferrule.dialect.types import FLOATS, NUMBERS, TensorType
+from ferrule.dialect.types import FLOATS, INTEGERS, NUMBERS, TensorType, itemsize
 
 
 class Unary(TensorOp):
@@ -54,6 +55,21 @@ class Divide(Binary):
     dtypes = FLOATS
 
 
+@FERRULE.op("floor_divide")
+class FloorDivide(Binary):
+    """`x // y`: the quotient, rounded down. An integer divided by zero gives zero."""
+
+
+@FERRULE.op("remainder")
+class Remainder(Binary):
+    """`x % y`, which has the sign of `y`. An integer divided by zero leaves zero."""
+
+
+@FERRULE.op("power")
+class Power(Binary):
+    """`x ** y`. Integers wrap, and their negative powers round towards zero; that of zero is zero."""
+
+
 @FERRULE.op("maximum")
 class Maximum(Binary):
     """The larger of `x` and `y`, or NaN if either is."""
@@ -93,9 +109,29 @@ class Exp(Unary):
     """The exponential."""
 
 
+@FERRULE.op("expm1")
+class Expm1(Unary):
+    """`exp(x) - 1`, accurate near zero."""
+
+
 @FERRULE.op("log")
 class Log(Unary):
     """The natural logarithm."""
+
+
+@FERRULE.op("log1p")
+class Log1p(Unary):
+    """`log(1 + x)`, accurate near zero."""
+
+
+@FERRULE.op("sin")
+class Sin(Unary):
+    """The sine of an angle in radians, of any size."""
+
+
+@FERRULE.op("cos")
+class Cos(Unary):
+    """The cosine of an angle in radians, of any size."""
 
 
 @FERRULE.op("tanh")
@@ -106,6 +142,50 @@ class Tanh(Unary):
 @FERRULE.op("erf")
 class Erf(Unary):
     """The error function."""
+
+
+@FERRULE.op("floor")
+class Floor(Unary):
+    """The largest whole number that is not above `x`."""
+
+
+@FERRULE.op("ceil")
+class Ceil(Unary):
+    """The smallest whole number that is not below `x`."""
+
+
+@FERRULE.op("round")
+class Round(Unary):
+    """The nearest whole number; halves go to the even one."""
+
+
+class Bitwise(Binary):
+    dtypes = INTEGERS
+
+
+@FERRULE.op("bitwise_and")
+class BitwiseAnd(Bitwise):
+    """`x & y`."""
+
+
+@FERRULE.op("bitwise_or")
+class BitwiseOr(Bitwise):
+    """`x | y`."""
+
+
+@FERRULE.op("bitwise_xor")
+class BitwiseXor(Bitwise):
+    """`x ^ y`."""
+
+
+@FERRULE.op("left_shift")
+class LeftShift(Bitwise):
+    """`x << y`. A count that is negative, or the type's width or more, shifts every bit out."""
+
+
+@FERRULE.op("right_shift")
+class RightShift(Bitwise):
+    """`x >> y`, which keeps the sign. A count that is negative, or the type's width or more, shifts every bit out."""
 
 
 @FERRULE.op("logical_and")
@@ -162,10 +242,26 @@ class Select(TensorOp):
 
 @FERRULE.op("convert")
 class Convert(TensorOp):
-    """NumPy's `astype`: floats round to nearest, or towards zero to give an integer; all but zero is true."""
+    """NumPy's `astype`: floats round to nearest, integers wrap, and all but zero is true.
+
+    A float becomes an integer by rounding towards zero; one out of range gives the nearest limit, and NaN gives zero.
+    """
 
     x = Operand()
 
     @staticmethod
     def rule(x: TensorType, dtype: str) -> TensorType:
+        return TensorType(x.shape, dtype)
+
+
+@FERRULE.op("bitcast")
+class Bitcast(TensorOp):
+    """The same bits, read as another type of the same size."""
+
+    x = Operand()
+
+    @staticmethod
+    def rule(x: TensorType, dtype: str) -> TensorType:
+        if "bool" in (x.dtype, dtype) or itemsize(x.dtype) != itemsize(dtype):
+            raise Diagnostic(f"needs number types of one size, not {x.dtype} and {dtype}", kind=TypeError)
         return TensorType(x.shape, dtype)

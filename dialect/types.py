@@ -16,7 +16,10 @@ _ELEMENT_TYPES = {
     "float64": ("f64", 8),
     "float16": ("f16", 2),
     "bfloat16": ("bf16", 2),
+    "int8": ("i8", 1),
+    "uint8": ("ui8", 1),
     "int32": ("i32", 4),
+    "uint32": ("ui32", 4),
     "int64": ("i64", 8),
     "bool": ("i1", 1),
 }
@@ -24,7 +27,9 @@ _NAMES = {spelling: name for name, (spelling, _) in _ELEMENT_TYPES.items()}
 
 DTYPES = tuple(_ELEMENT_TYPES)
 FLOATS = ("float32", "float64", "float16", "bfloat16")
-INTEGERS = ("int32", "int64")
+INTEGERS = ("int8", "uint8", "int32", "uint32", "int64")
+UNSIGNED = ("uint8", "uint32")
+INDICES = ("int32", "int64")
 NUMBERS = FLOATS + INTEGERS
 
 Shape = tuple[Expr, ...]
@@ -43,6 +48,12 @@ def element_type(name: str) -> ir.Type:
 
 def itemsize(name: str) -> int:
     return _ELEMENT_TYPES[name][1]
+
+
+def integer_range(name: str) -> tuple[int, int]:
+    """The lowest and the highest value of an integer type."""
+    count = 1 << 8 * itemsize(name)
+    return (0, count - 1) if name in UNSIGNED else (-count // 2, count // 2 - 1)
 
 
 def accumulator(name: str) -> str:

@@ -31,6 +31,10 @@ def is_narrow_float(element: ir.Type) -> bool:
     return is_float(element) and element.width == 16
 
 
+def is_narrow_integer(element: ir.Type) -> bool:
+    return isinstance(element, ir.IntegerType) and 1 < element.width < 32
+
+
 def byte_width(element: ir.Type) -> int:
     return max(element.width // 8, 1)
 
@@ -78,6 +82,12 @@ class Term:
         """The value of a scalar constant."""
         is_constant = isinstance(self.value, ir.OpResult) and self.value.owner.name == "arith.constant"
         return self.value.owner.attributes["value"].value if is_constant and not self.shape else None
+
+    @property
+    def splat(self) -> float | None:
+        """The value of a scalar constant, or of a tile that repeats one."""
+        is_repeated = isinstance(self.value, ir.OpResult) and self.value.owner.name == Broadcast.name
+        return Term(self.value.owner.operands[0]).splat if is_repeated else self.number
 
     def like(self, other: Term | float) -> Term:
         return other if isinstance(other, Term) else Term.constant(other, self.element)
@@ -164,6 +174,16 @@ class Term:
 
     def __gt__(self, other: Term | float) -> Term:
         return self.compare("ogt" if is_float(self.element) else "ugt", other)
+
+    def is_nan(self) -> Term:
+        return self.compare("uno", self)
+
+    def with_sign_of(self, other: Term) -> Term:
+        return self.apply("math.copysign", other)
+
+    def clamp(self, low: float, high: float) -> Term:
+        """A float held between two bounds. NaN gives the lower."""
+        return self.apply("arith.maxnumf", low).apply("arith.minnumf", high)
 
     def equals(self, other: Term | float) -> Term:
         return self.compare("oeq" if is_float(self.element) else "eq", other)

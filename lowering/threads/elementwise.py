@@ -10,9 +10,15 @@ from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.lowering.functions import attributes_of
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.threads.layout import Layout
-from ferrule.lowering.threads.packing import Packer
+from ferrule.lowering.threads.packing import Packer, sign_extended, zero_extended
 from ferrule.lowering.threads.registers import Place, Registers
-from ferrule.lowering.values import Term, accumulator_type, is_narrow_float
+from ferrule.lowering.values import Term, accumulator_type, integer, is_narrow_float, is_narrow_integer
+
+# Narrow integers are held sign-extended in 32 bits. These ops need zeros above them instead,
+READS_UNSIGNED = ("arith.extui", "arith.uitofp", "arith.shrui", "arith.divui", "arith.remui", "arith.index_castui")
+# and these keep them as they are held.
+NEVER_WRAPS = tuple(f"arith.{name}" for name in ("select", "andi", "ori", "xori", "maxsi", "minsi", "maxui", "minui"))
+RESIZES = ("arith.extf", "arith.extsi", "arith.extui", "arith.trunci")
 
 
 class Elementwise:
@@ -20,6 +26,8 @@ class Elementwise:
         self.packer, self.machine, self.indices = packer, packer.machine, packer.indices
 
     def register_type(self, element: ir.Type) -> ir.Type:
+        if is_narrow_integer(element):
+            return integer(32)
         return self.indices.type if isinstance(element, ir.IndexType) else accumulator_type(element)
 
     def computing(self, op: ir.Operation, sources: Sequence[Registers], layout: Layout) -> Callable[[Place], ir.Value]:
@@ -35,21 +43,35 @@ class Elementwise:
         if name == "arith.truncf" and is_narrow_float(element):
             return lambda place: self._rounded(sources[0], place, element, layout)
         if name == "arith.bitcast" and any(is_narrow_float(element_of(v)) for v in (op.result, *op.operands)):
-            raise Diagnostic.at(op, "cannot be compiled for 16-bit floats", NotImplementedError)
+            return lambda place: self._reinterpreted(sources[0].at(place), element_of(op.operands[0]), element)
         attributes, known = attributes_of(op), dict[tuple[ir.Value, ...], ir.Value]()
+
+        source_element = element_of(op.operands[0])
+        clears = name in READS_UNSIGNED and is_narrow_integer(source_element)
+        wraps = is_narrow_integer(element) and name not in NEVER_WRAPS
+
+        def emit(operands: Sequence[ir.Value]) -> ir.Value:
+            if clears:
+                operands = [zero_extended(Term(operand), source_element.width).value for operand in operands]
+            if name.startswith("arith.index_cast"):
+                value = self._resized(Term(operands[0]), result, name, isinstance(element, ir.IndexType))
+            elif name in RESIZES and operands[0].type == result:
+                value = operands[0]
+            else:
+                value = self.machine.scalar(name, result, operands, attributes, at)
+            return sign_extended(Term(value), element.width).value if wraps else value
 
         def compute(place: Place) -> ir.Value:
             operands = tuple([source.at(place) for source in sources])
             if operands not in known:
-                if name.startswith("arith.index_cast"):
-                    known[operands] = self._resized(Term(operands[0]), result, name, isinstance(element, ir.IndexType))
-                elif name == "arith.extf" and operands[0].type == result:
-                    known[operands] = operands[0]
-                else:
-                    known[operands] = self.machine.scalar(name, result, operands, attributes, at)
+                known[operands] = emit(operands)
             return known[operands]
 
         return compute
+
+    def _reinterpreted(self, value: ir.Value, source: ir.Type, element: ir.Type) -> ir.Value:
+        bits = self.packer.bits(value, source) if is_narrow_float(source) else Term(value)
+        return self.packer.unpack(bits.value, 0, element) if is_narrow_float(element) else sign_extended(bits, 16).value
 
     def _rounded(self, source: Registers, place: Place, element: ir.Type, layout: Layout) -> ir.Value:
         """Neighbours are rounded together: that is one instruction, and how they are stored."""

@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 from mlir import ir
 
 from ferrule.dialect.definition import Op
-from ferrule.dialect.types import FLOATS, dtype_name, element_type, itemsize
+from ferrule.dialect.types import FLOATS, UNSIGNED, dtype_name, element_type, itemsize
+from ferrule.lowering.to_linalg.signless import signless_type
 
 Lowering = Callable[[Any], ir.Value]
 LOWERINGS: dict[type[Op], Lowering] = {}
@@ -57,30 +58,31 @@ def constant(value: float, type_: ir.Type) -> ir.Value:
     return emit("arith.constant", [], type_, value=attribute)
 
 
-def compare(predicate: str, x: ir.Value, y: ir.Value) -> ir.Value:
+def compare(predicate: str, x: ir.Value, y: ir.Value, unsigned: bool = False) -> ir.Value:
     dtype = dtype_name(x.type)
-    number = _PREDICATES[predicate][0 if dtype in FLOATS else 2 if dtype == "bool" else 1]
+    number = _PREDICATES[predicate][0 if dtype in FLOATS else 2 if unsigned or dtype == "bool" else 1]
     return emit("arith.cmpf" if dtype in FLOATS else "arith.cmpi", [x, y], element_type("bool"), predicate=i64(number))
 
 
-def convert(x: ir.Value, dtype: str) -> ir.Value:
-    """NumPy's `astype`, on a scalar."""
+def convert(x: ir.Value, dtype: str, unsigned: bool = False) -> ir.Value:
+    """NumPy's `astype`, on a scalar that may stand for an `unsigned` one."""
     source = dtype_name(x.type)
-    if source == dtype:
+    if x.type == signless_type(dtype):
         return x
     if dtype == "bool":
         return compare("ne", x, constant(0, x.type))
-    if source == "bool":
-        name = "uitofp" if dtype in FLOATS else "extui"
-    elif (source in FLOATS) != (dtype in FLOATS):
-        name = "sitofp" if dtype in FLOATS else "fptosi"
+    sign = "ui" if unsigned or source == "bool" else "si"
+    if source not in FLOATS and dtype in FLOATS:
+        name = f"{sign}tofp"
+    elif source in FLOATS and dtype not in FLOATS:
+        name = "fptoui" if dtype in UNSIGNED else "fptosi"
+    elif source == "bool" or itemsize(source) < itemsize(dtype):
+        name = "extf" if dtype in FLOATS else f"ext{sign}"
     elif itemsize(source) == itemsize(dtype):  # Between the 16-bit floats.
         return convert(convert(x, "float32"), dtype)
-    elif itemsize(source) < itemsize(dtype):
-        name = "extf" if dtype in FLOATS else "extsi"
     else:
         name = "truncf" if dtype in FLOATS else "trunci"
-    return emit(f"arith.{name}", [x], element_type(dtype))
+    return emit(f"arith.{name}", [x], signless_type(dtype))
 
 
 def size_of(tensor: ir.Value, axis: int) -> Size:
