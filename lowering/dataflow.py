@@ -136,6 +136,15 @@ class Dataflow:
             if not (right - left).is_non_negative():
                 self._require(op, left * points, "<=", right * points, what)
 
+    def _require_fit(self, cast: ir.Operation, space: Shape) -> None:
+        """A size, or a position along a loop, must not wrap when it becomes a narrower integer."""
+        source, width = cast.operands[0], cast.result.type.width
+        largest = self.sizes.get(source)
+        if isinstance(source, ir.OpResult) and source.owner.name == "linalg.index":
+            largest = space[source.owner.attributes["dim"].value] - 1
+        if largest is not None and width == 32:
+            self._require(cast, largest, "<=", Expr.of((1 << 31) - 1), "sizes and indices that fit in 32 bits")
+
     def _size(self, op: ir.Operation, value: ir.Value) -> Expr:
         if value not in self.sizes:
             raise Diagnostic.at(op, "takes a size that does not follow from the arguments' shapes")
@@ -293,6 +302,8 @@ class Dataflow:
         for inner in walk(op):
             if len(inner.regions):
                 raise Diagnostic.at(inner, "cannot be compiled inside a linalg body", NotImplementedError)
+            if inner.name == "arith.index_cast" and getattr(inner.result.type, "width", 64) < 64:
+                self._require_fit(inner, space)
             for value in inner.operands:
                 if value in self.shapes or value in self.sizes:
                     captured[value, None if isinstance(value.type, ir.ShapedType) else ()] = None

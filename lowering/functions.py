@@ -109,8 +109,9 @@ def record(cls: type[Any], **fields: Codec[Any]) -> Codec[Any]:
 
     def decode(attribute: ir.Attribute) -> Any:
         given = {named.name: named.attr for named in ir.DictAttr(attribute)}
-        if given.keys() != fields.keys():
-            raise ValueError
-        return cls(**{name: codec.decode(given[name]) for name, codec in fields.items()})
+        try:
+            return cls(**{name: fields[name].decode(value) for name, value in given.items()})
+        except (KeyError, TypeError):  # A field is unknown, or one with no default is missing.
+            raise ValueError from None
 
     return Codec("a dictionary of " + ", ".join(fields), encode, decode)

@@ -58,6 +58,7 @@ def _build_program(dispatch: Dispatch) -> dict[str, ir.Attribute]:
     flattened = [node.results[0] for node in dispatch.flow.nodes if isinstance(node, Reshape)]
     tensors = *dispatch.inputs, *dispatch.results, *flattened
     extents = [ONE, domain.batch * domain.rows, domain.columns, domain.depth, *map(dispatch.flow.elements, tensors)]
+    extents += [dispatch.flow.sizes[v] for node in dispatch.flow.nodes for v in node.inputs if v in dispatch.flow.sizes]
     largest = max((extent for extent in extents if extent.is_constant), key=lambda extent: extent.constant)
     return {
         TILES: SIZE.encode(tiles),

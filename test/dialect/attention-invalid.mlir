@@ -69,3 +69,53 @@ func.func @no_scale(%a: tensor<1x4x8x16xf32>, %b: tensor<1x4x8x16xf32>, %c: tens
   %0 = "ferrule.attention"(%a, %b, %c) {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>} : (tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>, tensor<1x4x8x16xf32>) -> tensor<1x4x8x16xf32>
   return
 }
+
+// -----
+
+!t = tensor<2x4x8x16xf32>
+func.func @f(%a: !t, %x0: tensor<3xi32>) -> !t {
+  // expected-error @below {{needs an offset of type int32[2], not int32[3]}}
+  %0 = "ferrule.attention"(%a, %a, %a, %x0)
+      {operandSegmentSizes = array<i32: 1, 1, 1, 0, 1, 0>, scale = 0.25} : (!t, !t, !t, tensor<3xi32>) -> !t
+  return %0 : !t
+}
+
+// -----
+
+!t = tensor<2x4x8x16xf32>
+func.func @f(%a: !t) -> !t {
+  // expected-error @below {{needs a window above zero, not 0}}
+  %0 = "ferrule.attention"(%a, %a, %a)
+      {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25, window = 0} : (!t, !t, !t) -> !t
+  return %0 : !t
+}
+
+// -----
+
+!t = tensor<2x4x8x16xf32>
+func.func @f(%a: !t) -> !t {
+  // expected-error @below {{needs a softcap above zero, not -1.0}}
+  %0 = "ferrule.attention"(%a, %a, %a)
+      {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25, softcap = -1.0} : (!t, !t, !t) -> !t
+  return %0 : !t
+}
+
+// -----
+
+!t = tensor<2x4x8x16xf32>
+func.func @f(%a: !t, %x0: tensor<2xi32>) -> !t {
+  // expected-error @below {{needs a dropout from 0 to 1, not 1.5}}
+  %0 = "ferrule.attention"(%a, %a, %a, %x0)
+      {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 1>, scale = 0.25, dropout = 1.5} : (!t, !t, !t, tensor<2xi32>) -> !t
+  return %0 : !t
+}
+
+// -----
+
+!t = tensor<2x4x8x16xf32>
+func.func @f(%a: !t) -> !t {
+  // expected-error @below {{needs a seed of type int32[2] with dropout, and none without}}
+  %0 = "ferrule.attention"(%a, %a, %a)
+      {operandSegmentSizes = array<i32: 1, 1, 1, 0, 0, 0>, scale = 0.25, dropout = 0.5} : (!t, !t, !t) -> !t
+  return %0 : !t
+}

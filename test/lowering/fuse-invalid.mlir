@@ -44,7 +44,7 @@ func.func @f(%a: tensor<?xf32>) -> tensor<?xf32> {
 
 func.func @f() -> tensor<?xf32> {
   %n = arith.constant -1 : index
-  // expected-error @below {{needs sizes that are not negative: 0 <= -1}}
+  // expected-error @below {{needs sizes that are not negative, but 0 > -1}}
   %0 = tensor.empty(%n) : tensor<?xf32>
   return %0 : tensor<?xf32>
 }
@@ -53,7 +53,7 @@ func.func @f() -> tensor<?xf32> {
 
 func.func @f(%a: tensor<4xf32>) -> tensor<3xf32> {
   %start = arith.constant 3 : index
-  // expected-error @below {{needs the slice to lie inside its axis: 6 <= 4}}
+  // expected-error @below {{needs the slice to lie inside its axis, but 6 > 4}}
   %0 = tensor.extract_slice %a[%start] [3] [1] : tensor<4xf32> to tensor<3xf32>
   return %0 : tensor<3xf32>
 }
@@ -62,7 +62,7 @@ func.func @f(%a: tensor<4xf32>) -> tensor<3xf32> {
 
 func.func @f(%a: tensor<4xf32>) -> tensor<?xf32> {
   %shape = arith.constant dense<5> : tensor<1xindex>
-  // expected-error @below {{needs to keep the number of elements: 4 == 5}}
+  // expected-error @below {{needs to keep the number of elements, but 4 != 5}}
   %0 = tensor.reshape %a(%shape) : (tensor<4xf32>, tensor<1xindex>) -> tensor<?xf32>
   return %0 : tensor<?xf32>
 }

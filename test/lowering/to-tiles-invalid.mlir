@@ -37,7 +37,7 @@ func.func private @f(%a: tensor<4xf32>)
 #schedule = {rows = 1, columns = 64, threads = 3, column_threads = 1, row_run = 1, column_run = 1,
   rows_first = false, depth = 1, features = 1, stages = 1, band = 1, tensor_cores = false}
 #each = {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
-// expected-error @below {{needs a schedule whose thread counts are powers of two}}
+// expected-error @below {{needs a schedule whose threads are a power of two}}
 func.func private @f(%a: tensor<4xf32>)
     -> (tensor<4xf32> {ferrule.placement = affine_map<(b, r, c) -> (c)>})
     attributes {ferrule.kernel = "map", ferrule.schedule = #schedule} {
@@ -162,4 +162,15 @@ func.func private @f(%a: tensor<4xf32>)
     linalg.yield %y : f32
   } -> tensor<4xf32>
   return %0 : tensor<4xf32>
+}
+
+// -----
+
+// With one stage, a product would wait for the slot that it has yet to release.
+#schedule = {rows = 64, columns = 64, threads = 128, depth = 16, stages = 1, tensor_cores = true}
+// expected-error @below {{needs a schedule for tensor cores to have 128 or 256 threads, two or more stages}}
+func.func private @f(%a: tensor<4xf32>)
+    -> (tensor<4xf32> {ferrule.placement = affine_map<(b, r, c) -> (c)>})
+    attributes {ferrule.kernel = "map", ferrule.schedule = #schedule} {
+  return %a : tensor<4xf32>
 }

@@ -195,7 +195,7 @@ func.func private @attention(%q: !heads, %k: !heads, %v: !heads)
 
 // The loop stops at the diagonal, and only a block that crosses it is masked.
 // CHECK-LABEL: func.func public @causal
-// CHECK: %[[BLOCKS:[-a-z0-9_]+]] = arith.minui
+// CHECK: %[[BLOCKS:[-a-z0-9_]+]] = arith.divui
 // CHECK: scf.for {{.*}} to %[[BLOCKS]] step
 // CHECK: %[[SCORES:[-a-z0-9_]+]] = "tile.dot"
 // CHECK: scf.if

@@ -20,7 +20,7 @@ module {
 #schedule = {rows = 1, columns = 512, threads = 512, column_threads = 512, row_run = 1, column_run = 1,
   rows_first = false, depth = 1, features = 1, stages = 1, band = 1, tensor_cores = false}
 #each = {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
-// expected-error @below {{has a schedule that wgpu cannot run}}
+// expected-error @below {{has a schedule of 512 threads, and wgpu allows 256}}
 func.func private @f(%a: tensor<4xf32>)
     -> (tensor<4xf32> {ferrule.placement = affine_map<(b, r, c) -> (c)>})
     attributes {ferrule.kernel = "map", ferrule.schedule = #schedule} {
@@ -34,10 +34,9 @@ func.func private @f(%a: tensor<4xf32>)
 
 // -----
 
-#schedule = {rows = 1, columns = 64, threads = 1, column_threads = 1, row_run = 1, column_run = 1,
-  rows_first = false, depth = 1, features = 1, stages = 1, band = 1, tensor_cores = true}
+#schedule = {rows = 1, columns = 64, threads = 128, depth = 16, stages = 2, tensor_cores = true}
 #each = {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
-// expected-error @below {{has a schedule that wgpu cannot run}}
+// expected-error @below {{has a schedule for tensor cores, which wgpu does not use}}
 func.func private @f(%a: tensor<4xf32>)
     -> (tensor<4xf32> {ferrule.placement = affine_map<(b, r, c) -> (c)>})
     attributes {ferrule.kernel = "map", ferrule.schedule = #schedule} {
@@ -130,4 +129,20 @@ func.func private @f(%a: tensor<4xf16>)
     linalg.yield %y : f16
   } -> tensor<4xf16>
   return %0 : tensor<4xf16>
+}
+
+// -----
+
+#each = {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
+func.func private @f(%a: tensor<4xi64>)
+    -> (tensor<4xi64> {ferrule.placement = affine_map<(b, r, c) -> (c)>})
+    attributes {ferrule.kernel = "map", ferrule.schedule = {rows = 1, columns = 4, threads = 1}} {
+  %0 = linalg.generic #each ins(%a : tensor<4xi64>) outs(%a : tensor<4xi64>) {
+  ^bb0(%x: i64, %unused: i64):
+    %index = arith.index_cast %x : i64 to index
+    // expected-error @below {{needs a 64-bit index, which wgpu does not have}}
+    %y = arith.index_cast %index : index to i64
+    linalg.yield %y : i64
+  } -> tensor<4xi64>
+  return %0 : tensor<4xi64>
 }
