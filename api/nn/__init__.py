@@ -9,6 +9,7 @@ from typing import Any
 from ferrule.context import user_error
 from ferrule.dialect.types import accumulator
 from ferrule.nn.attending import attention
+from ferrule.nn.convolution import conv1d, conv2d, conv3d, conv_transpose1d, conv_transpose2d, conv_transpose3d
 from ferrule.ops.elementwise import erf, exp, log, maximum, rsqrt, square
 from ferrule.ops.indexing import take
 from ferrule.ops.operation import as_axis, operation
@@ -19,6 +20,7 @@ from ferrule.tracer import Tracer
 
 __all__ = ["attention", "embedding", "gelu", "layer_norm", "linear", "log_softmax", "relu", "rms_norm", "sigmoid"]
 __all__ += ["silu", "softmax"]
+__all__ += ["conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"]
 
 
 def _rounded_once(function: Callable[[Tracer], Tracer], x: Any) -> Tracer:
