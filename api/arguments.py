@@ -64,12 +64,13 @@ class Argument:
     structure: Structure | None  # None if it is static.
     specs: tuple[Spec, ...]
     static_value: Any = None
+    is_donated: bool = False
 
 
 class Parameters:
     """A function's parameters, with what `jit` was told about them."""
 
-    def __init__(self, function: Callable[..., Any], static: Any = (), specs: Any = None) -> None:
+    def __init__(self, function: Callable[..., Any], static: Any = (), specs: Any = None, donate: Any = ()) -> None:
         if not callable(function):
             raise user_error(TypeError, f"can only trace a function, not {type(function).__name__}")
         self.function_name = getattr(function, "__name__", type(function).__name__)
@@ -77,6 +78,9 @@ class Parameters:
         parameters = self._signature.parameters.values()
         self._positional = [parameter for parameter in parameters if parameter.kind in _POSITIONAL]
         self.static = frozenset(key for given in as_sequence(static) for key in self._keys(given, "static"))
+        self._donated = frozenset(key for given in as_sequence(donate) for key in self._keys(given, "donate"))
+        if both := sorted(map(str, self.static & self._donated)):
+            raise user_error(ValueError, f"{self.function_name}: {both[-1]} is static, so it cannot be donated")
         if not isinstance(specs, Mapping):
             specs = dict(enumerate(() if specs is None else as_sequence(specs)))
         self._specs = {
@@ -122,7 +126,7 @@ class Parameters:
         for spec, path in zip(specs, paths, strict=True):
             if not isinstance(spec, Spec):
                 raise user_error(TypeError, f"{path} needs an fr.spec or None in `specs`, not {spec!r}")
-        return Argument(key, name, structure, tuple(specs))
+        return Argument(key, name, structure, tuple(specs), is_donated=key in self._donated)
 
 
 def _spread(specs: Any, structure: Structure, label: str) -> list[Any]:

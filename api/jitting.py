@@ -49,9 +49,11 @@ def _leaf_key(leaf: Any) -> Hashable:
 class Jitted(Traceable):
     """What `jit` returns."""
 
-    def __init__(self, function: Callable[..., Any], target: str | None, static: Any, specs: Any) -> None:
+    def __init__(
+        self, function: Callable[..., Any], target: str | None, static: Any, specs: Any, donate: Any = ()
+    ) -> None:
         functools.update_wrapper(self, function, updated=())
-        super().__init__(function, static, specs)
+        super().__init__(function, static, specs, donate)
         if target is not None:
             with at_user_line():
                 family_of(target)
@@ -105,14 +107,21 @@ class Jitted(Traceable):
 
 
 def jit(
-    function: Callable[..., Any] | None = None, /, *, target: str | None = None, static: Any = (), specs: Any = None
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    target: str | None = None,
+    static: Any = (),
+    specs: Any = None,
+    donate: Any = (),
 ) -> Any:
     """Compile a function at its first call with each new set of shapes and types. It also serves as a decorator.
 
     `target` defaults to that of the first device array among the arguments, or else to the default target.
     `static` lists, by name or position, the parameters whose values are fixed at tracing.
     `specs` gives an `fr.spec` (or None) for each parameter, in order or by name; a named dimension never recompiles.
+    `donate` lists the parameters whose arrays a call consumes, so that its results can take over their memory.
     """
     if function is None:
-        return functools.partial(jit, target=target, static=static, specs=specs)
-    return Jitted(function, target, static, specs)
+        return functools.partial(jit, target=target, static=static, specs=specs, donate=donate)
+    return Jitted(function, target, static, specs, donate)

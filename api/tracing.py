@@ -14,7 +14,7 @@ from ferrule.arguments import Argument, Parameters
 from ferrule.context import active_trace, at_user_line, call_site, user_error
 from ferrule.dialect.definition import STRING, new_context
 from ferrule.dialect.types import TensorType
-from ferrule.lowering.cleanup import NESTING
+from ferrule.lowering.cleanup import DONATE, NESTING
 from ferrule.lowering.functions import DIMS, SHAPE, WEIGHT, create_function, encode_slots
 from ferrule.promotion import as_array
 from ferrule.runtime.tree import Structure, constant, encode_nesting, flatten, unflatten
@@ -40,8 +40,8 @@ class Traceable:
 
     has_locations = True
 
-    def __init__(self, function: Callable[..., Any], static: Any = (), specs: Any = None) -> None:
-        self._function, self._parameters = function, Parameters(function, static, specs)
+    def __init__(self, function: Callable[..., Any], static: Any = (), specs: Any = None, donate: Any = ()) -> None:
+        self._function, self._parameters = function, Parameters(function, static, specs, donate)
 
     def _trace(self, arguments: Sequence[Argument]) -> Module:
         wide_scalars: frozenset[str] = frozenset()
@@ -81,6 +81,8 @@ class Traceable:
             active_trace.reset(token)
         types = ir.FunctionType.get(list(trace.block.arguments.types), [value.type for value in outputs])
         slots = [{DIMS: SHAPE.encode(x.type.shape)} if not x.value.type.has_static_shape else {} for x in inputs]
+        for slot, argument in zip(slots, [each for each in arguments for _ in each.specs], strict=True):
+            slot.update({DONATE: ir.UnitAttr.get()} if argument.is_donated else {})
         parameters = [(each.name, each.structure or _fixed(each.static_value)) for each in arguments]
         function.attributes["function_type"] = ir.TypeAttr.get(types)
         function.attributes["arg_attrs"] = encode_slots(slots + [{WEIGHT: STRING.encode(w)} for w in trace.weights])
@@ -116,7 +118,7 @@ def _fixed(value: Any) -> Structure:
 def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Module:
     """Build the MLIR of a function. Each argument is a `spec`, or a value that stands for its spec.
 
-    A jitted function keeps its `static` and `specs`.
+    A jitted function keeps its `static`, `specs` and `donate`.
     """
     traceable = function if isinstance(function, Traceable) else Traceable(function)
     return traceable._trace(traceable._parameters.describe(args, kwargs))

@@ -4,23 +4,27 @@ from __future__ import annotations
 
 from mlir import ir
 
-from ferrule.dialect.definition import STRING, Codec, list_of, walk
+from ferrule.dialect.definition import INT, STRING, Codec, list_of, walk
 from ferrule.dialect.expr import Expr, product
-from ferrule.dialect.types import dtype_name, itemsize
 from ferrule.lowering import functions
+from ferrule.lowering.cleanup import DONATE
 from ferrule.lowering.functions import HOST, SHAPE, SIZE, WEIGHT
+from ferrule.lowering.fusion.sharing import SharedDispatches
 from ferrule.lowering.passes import register
+from ferrule.lowering.storage import Storage, callee_name
 
 BUFFERS = "ferrule.buffers"  # On a call: a slot for each result.
 TEMPORARIES = "ferrule.temporaries"  # On a host function: for each temporary, the byte counts that it must hold.
 PREPARED = "ferrule.prepared"  # On a host function: the byte count of each buffer that is filled once, at load.
+REUSES = "ferrule.reuses"  # On a host function's result: the donated argument in whose buffer it lives.
+IS_FREE = "ferrule.free"  # On a call that would copy a buffer onto itself, and so is not launched.
 
 Slot = tuple[str, int]
 
 
 def _decode_slot(attribute: ir.Attribute) -> Slot:
     kind, index = STRING.decode(attribute).split()
-    if kind not in ("output", "temporary", "prepared") or not index.isdecimal():
+    if kind not in ("input", "output", "temporary", "prepared") or not index.isdecimal():
         raise ValueError
     return kind, int(index)
 
@@ -29,47 +33,47 @@ SLOTS = list_of(Codec[Slot]('like "temporary 0"', lambda slot: STRING.encode("{}
 TEMPORARY_SIZES, PREPARED_SIZES = list_of(SHAPE), list_of(SIZE)
 
 
-def callee_name(call: ir.Operation) -> str:
-    return ir.FlatSymbolRefAttr(call.attributes["callee"]).value
+def donations(host: ir.Operation) -> list[tuple[int, int | None]]:
+    """Each donated input, counted without the weights, and the result that lives in its buffer."""
+    results = enumerate(functions.slot_attributes(host, results=True))
+    heirs = {INT.decode(slot[REUSES]): position for position, slot in results if REUSES in slot}
+    inputs = [pair for pair in enumerate(functions.slot_attributes(host)) if WEIGHT not in pair[1]]
+    return [(i, heirs.get(argument)) for i, (argument, slot) in enumerate(inputs) if DONATE in slot]
 
 
 @register("ferrule-plan-buffers")
 def plan_buffers(module: ir.Module) -> None:
-    """Assign each call's results to outputs, to reused temporaries, or to buffers prepared once from weights."""
-    dispatches = functions.dispatches(module)
+    """Assign each call's results to outputs, donated inputs, reused temporaries, or buffers prepared from weights."""
+    copies = SharedDispatches(module)
     for host in functions.entries(module):
         if HOST in host.attributes and TEMPORARIES not in host.attributes:
-            _plan(host, dispatches)
+            storage = Storage(host, functions.dispatches(module), copies)
+            _plan(host, storage, functions.dispatches(module))
 
 
-def _plan(host: ir.Operation, dispatches: dict[str, ir.Operation]) -> None:
-    block = host.regions[0].blocks[0]
-    calls = functions.children(host, "func.call")
-    returned = list(functions.children(host, "func.return")[0].operands)
-    fixed = {a for a, slot in zip(block.arguments, functions.slot_attributes(host), strict=True) if WEIGHT in slot}
+def _plan(host: ir.Operation, storage: Storage, dispatches: dict[str, ir.Operation]) -> None:
+    arguments = list(zip(host.regions[0].blocks[0].arguments, functions.slot_attributes(host), strict=True))
+    fixed = {argument for argument, slot in arguments if WEIGHT in slot}
+    inputs = [argument for argument, slot in arguments if WEIGHT not in slot]
     fixed |= {constant.result for constant in functions.children(host, "arith.constant")}
-    last_use = {value: step for step, call in enumerate(calls) for value in (*call.results, *call.operands)}
+    calls, last_use = storage.calls, storage.last_uses()
+    places: dict[ir.Value, Slot] = {argument: ("input", i) for i, argument in enumerate(inputs)}
+    places |= {storage.origin(value): ("output", i) for i, value in enumerate(storage.returned)}
+    changing = {*places, *(storage.origin(v) for call in calls for v in call.results if storage.origin(v) != v)}
     temporaries: list[list[Expr]] = []
     prepared: list[Expr] = []
     occupants: dict[int, ir.Value] = {}
     for step, call in enumerate(calls):
-        dispatch = dispatches[callee_name(call)]
-        shapes = functions.slot_shapes(dispatch, results=True)
-        sizes = [
-            product(shape) * itemsize(dtype_name(result.type.element_type))
-            for shape, result in zip(shapes, call.results, strict=True)
-        ]
+        origins = [storage.origin(result) for result in call.results]
         runs_once = (
             all(value in fixed for value in call.operands if isinstance(value.type, ir.ShapedType))
-            and not any(result in returned for result in call.results)
-            and _is_same_in_every_call(dispatch)
+            and changing.isdisjoint(origins)
+            and _is_same_in_every_call(dispatches[callee_name(call)])
         )
-        slots: list[Slot] = []
-        for result, size in zip(call.results, sizes, strict=True):
-            if result in returned:
-                slots.append(("output", returned.index(result)))
-            elif runs_once:
-                slots.append(("prepared", len(prepared)))
+        for result in [origin for origin in origins if origin not in places]:
+            size = product(storage.layout(result))
+            if runs_once:
+                places[result] = "prepared", len(prepared)
                 prepared.append(size)
                 fixed.add(result)
             else:
@@ -78,9 +82,14 @@ def _plan(host: ir.Operation, dispatches: dict[str, ir.Operation]) -> None:
                 if slot == len(temporaries):
                     temporaries.append([])
                 temporaries[slot] = _largest([*temporaries[slot], size])
-                occupants[slot] = result
-                slots.append(("temporary", slot))
-        call.attributes[BUFFERS] = SLOTS.encode(slots)
+                occupants[slot], places[result] = result, ("temporary", slot)
+        call.attributes[BUFFERS] = SLOTS.encode([places[origin] for origin in origins])
+    for call in storage.free_calls:
+        call.attributes[IS_FREE] = ir.UnitAttr.get()
+    results = functions.slot_attributes(host, results=True)
+    for position, donor in storage.donors.items():
+        results[position][REUSES] = INT.encode(ir.BlockArgument(donor).arg_number)
+    host.attributes["res_attrs"] = functions.encode_slots(results)
     host.attributes[TEMPORARIES] = TEMPORARY_SIZES.encode(temporaries)
     host.attributes[PREPARED] = PREPARED_SIZES.encode(prepared)
 

@@ -16,6 +16,7 @@ from ferrule.lowering.functions import (
     DIMS,
     HOST,
     SHAPE,
+    SKELETON,
     WEIGHT,
     attributes_of,
     children,
@@ -28,12 +29,14 @@ from ferrule.lowering.functions import (
 from ferrule.lowering.passes import register, run_upstream
 
 NESTING = "ferrule.nesting"
+DONATE = "ferrule.donate"  # On an entry's argument: the call may write to its buffer, and the caller gives it up.
 _TENSORS = (ir.RankedTensorType, ir.UnrankedTensorType)
 _JSON = Codec("a string of JSON", STRING.encode, lambda attribute: json.loads(STRING.decode(attribute)))
 
 
 def _is_past_linalg(module: ir.Module) -> bool:
-    return any(HOST in function.attributes for function in entries(module))
+    functions = children(module.operation, "func.func")
+    return any(HOST in function.attributes or SKELETON in function.attributes for function in functions)
 
 
 @register("ferrule-verify")
@@ -80,7 +83,11 @@ def _verify_entry(function: ir.Operation, weights: dict[str, TensorType]) -> Non
     for position, (type_, attributes) in enumerate(zip(inputs, slot_attributes(function), strict=True)):
         role = f"argument {position}"
         tensor = _tensor_type(function, role, type_)
-        _refuse_misspelt(function, role, list(attributes), (DIMS, WEIGHT))
+        _refuse_misspelt(function, role, list(attributes), (DIMS, WEIGHT, DONATE))
+        if DONATE in attributes and not isinstance(attributes[DONATE], ir.UnitAttr):
+            raise Diagnostic.at(function, f"{role}: {DONATE} takes no value, but has {attributes[DONATE]}")
+        if DONATE in attributes and WEIGHT in attributes:
+            raise Diagnostic.at(function, f"{role}: a weight cannot be donated")
         if DIMS in attributes:
             named = TensorType(tuple(read_attribute(function, DIMS, SHAPE, attributes)), tensor.dtype)
             if any(size.is_constant and not 0 <= size.constant < 2**63 for size in named.shape) or (

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 import operator
+import weakref
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from heapq import heappush
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 import numpy as np
 
@@ -43,11 +44,13 @@ form_of = lru_cache(maxsize=1 << 14)(Form)
 class Fault:
     """The word in which the kernels of one call report an index out of range."""
 
-    __slots__ = ("function", "handle", "happened", "word")
+    __slots__ = ("__weakref__", "function", "handle", "happened", "word")
 
-    def __init__(self, function: str, form: Form) -> None:
-        word = allocate(form)
-        form.device.clear(word._handle, form.nbytes)
+    def __init__(self, function: str, form: Form, word: Array | None = None) -> None:
+        """Given the `word` of earlier calls, it answers for them too."""
+        if word is None:
+            word = allocate(form)
+            form.device.clear(word._handle, form.nbytes)
         self.function, self.handle, self.happened = function, word._handle, False
         self.word: Array | None = word  # Given up once it has been read.
 
@@ -69,11 +72,13 @@ def inherited_faults(faults: Iterable[Fault]) -> tuple[Fault, ...]:
 class Array:
     """An immutable tensor on a device. It may still be being computed: reading it waits."""
 
-    __slots__ = ("__weakref__", "_faults", "_form", "_handle")
+    __slots__ = ("__weakref__", "_alias", "_donee", "_faults", "_form", "_handle")
+    _donee: str  # Set when it is donated: the function that took it.
 
     def __init__(self, form: Form, handle: int, faults: tuple[Fault, ...] = ()) -> None:
         """Take over a buffer of the pool. Users make arrays with `asarray`."""
         self._form, self._handle, self._faults = form, handle, faults
+        self._alias: weakref.ref[Alias] | None = None
 
     def __del__(self, give_back: Any = heappush) -> None:  # Bound early, as globals may be gone at exit.
         give_back(self._form.idle, self._handle)
@@ -102,6 +107,13 @@ class Array:
     def target(self) -> str:
         """Where it lives: "cuda", "wgpu" or "cpu"."""
         return self._form.device.family
+
+    def retained(self) -> Array:
+        """The same memory, for a holder that must keep these values even if this array is donated."""
+        if (alias := self._alias and self._alias()) is None:
+            alias = Alias(self)
+            self._alias = weakref.ref(alias)
+        return alias
 
     def block_until_ready(self) -> Array:
         """Wait until it has been computed."""
@@ -147,7 +159,7 @@ class Array:
         self._raise_faults()
         device = self._form.device
         with device:
-            shared = place(np.asarray(self), device) if copy else self
+            shared = place(np.asarray(self), device) if copy else self.retained()
             if self.target == "cuda" and stream not in (None, -1, 0, dlpack.LEGACY_STREAM):
                 cast("CudaDevice", device).hand_over(cast(int, stream))
         return dlpack.produce(shared._handle, self.shape, self.dtype, own[0], shared)
@@ -205,12 +217,53 @@ class _Borrowed(Array):
         pass
 
 
+class Alias(Array):
+    """What a weight or a DLPack export holds of an array. It inherits the buffer if its owner is donated."""
+
+    __slots__ = ("owner",)
+
+    def __init__(self, owner: Array) -> None:
+        super().__init__(owner._form, owner._handle, owner._faults)
+        self.owner: Array | None = owner
+
+    def __del__(self, give_back: Any = heappush) -> None:
+        if self.owner is None:
+            give_back(self._form.idle, self._handle)
+
+    def retained(self) -> Array:
+        return self
+
+
+class Donated(Array):
+    """What an array becomes when a call takes its buffer. Only its shape and type remain."""
+
+    __slots__ = ()
+
+    def __del__(self, give_back: Any = None) -> None:
+        pass
+
+    def __repr__(self) -> str:
+        return f"Array(<donated to '{self._donee}'>, shape={self.shape}, dtype={self.dtype})"
+
+    def refuse(self, what: str = "the array") -> NoReturn:
+        raise error(
+            ValueError,
+            f"{what} ({self.dtype}{list(self.shape)}) was donated to a call of '{self._donee}', "
+            "so it cannot be used again; use that call's results",
+        )
+
+    _handle = _faults = property(refuse)
+    retained = refuse
+
+
 # Every kind of array, once it has been recognised. A Foreign one here is on the GPU.
 Tensor = Array | np.ndarray | Foreign
 
 
 def as_tensor(value: Any, what: str = "the value") -> Tensor:
     """Recognise an Array, a NumPy array or scalar, or a DLPack object, without copying it."""
+    if isinstance(value, Donated):
+        value.refuse(what)
     if isinstance(value, (Array, Foreign)):
         return value
     if isinstance(value, (np.ndarray, np.generic)):
@@ -273,7 +326,7 @@ def place(tensor: Tensor, device: Device, borrow: bool = False) -> Array:
         return _Borrowed(form, tensor.address)
     array = allocate(form)
     if isinstance(tensor, Foreign):
-        cast("CudaDevice", device).copy(array._handle, tensor.address, form.nbytes)
+        device.copy(array._handle, tensor.address, form.nbytes)
     else:
         device.write(array._handle, np.ascontiguousarray(tensor, form.dtype).reshape(-1).view(np.uint8))
     return array

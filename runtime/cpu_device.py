@@ -88,6 +88,9 @@ class CpuDevice(Device):
     def read(self, handle: int, into: np.ndarray) -> None:
         into[:] = self._memory[handle][: into.size]
 
+    def copy(self, handle: int, source: int, nbytes: int) -> None:
+        self._memory[handle][:nbytes] = self._memory[source][:nbytes]
+
     def clear(self, handle: int, nbytes: int) -> None:
         self._memory[handle][:nbytes] = 0
 

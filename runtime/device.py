@@ -140,6 +140,10 @@ class Device(ABC):
         """Wait for the queue, and fill some bytes from the start of a buffer."""
 
     @abstractmethod
+    def copy(self, handle: int, source: int, nbytes: int) -> None:
+        """Queue a copy of the start of one buffer to the start of another."""
+
+    @abstractmethod
     def clear(self, handle: int, nbytes: int) -> None:
         """Queue the zeroing of the start of a buffer."""
 

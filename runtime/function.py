@@ -23,6 +23,7 @@ from ferrule.runtime.array import (
     reachable,
 )
 from ferrule.runtime.device import Device, Runner, Schedule, Step
+from ferrule.runtime.donation import consume, next_fault, retain_repeated
 from ferrule.runtime.dtypes import as_dtype
 from ferrule.runtime.errors import error
 from ferrule.runtime.plan import Entry, Launch, Program
@@ -62,6 +63,10 @@ class Function:
         self._parameters = ("tuple", tuple(structure for _, structure in self.signature.nesting.parameters))
         self._takes_leaves = all(structure == LEAF for structure in self._parameters[1])
         self._result = self.signature.nesting.result
+        self._donated = self.signature.donated
+        donors = {donation.output: donation.input for donation in entry.donations}
+        self._donors = [donors.get(output) for output in range(len(entry.outputs))]
+        self._spent = [donation.input for donation in entry.donations if donation.output is None]
         self._sized: OrderedDict[tuple[Form, ...], _Sized] = OrderedDict()
         self._prepared: list[Array] | None = None
         self._resident_faults: tuple[Fault, ...] = ()
@@ -126,14 +131,25 @@ class Function:
                 faults = (*faults, *array._faults)
         if faults:
             faults = inherited_faults(faults)
+        if self._donated:
+            held = retain_repeated(inputs, self._donated, self.signature) if len(set(handles)) < len(handles) else []
+            for position in self._donated:
+                handles[position] = consume(inputs[position], self._entry.name)
+            for position in self._spent:  # These return to the pool once the call is queued.
+                held.append(Array(inputs[position]._form, handles[position]))
         if sized.fault_word is not None:
-            faults = (*faults, Fault(self._entry.name, sized.fault_word))
+            pending, faults = list(faults), ()
+            fault = next_fault(pending, self._entry.name, sized.fault_word)
+            faults = (*pending, fault)
         outputs = []
-        for form in sized.outputs:
-            handle = heappop(form.idle) if form.idle else sized.device.take(form.capacity)
+        for form, donor in zip(sized.outputs, self._donors):  # noqa: B905  A keyword would double the cost of `zip`.
+            if donor is not None:
+                handle = handles[donor]
+            else:
+                handle = heappop(form.idle) if form.idle else sized.device.take(form.capacity)
             handles.append(handle)
             outputs.append(Array(form, handle, faults))
-        handles.append(0 if sized.fault_word is None else faults[-1].handle)
+        handles.append(0 if sized.fault_word is None else fault.handle)
         sized.run(tuple(handles))
         return outputs
 

@@ -26,20 +26,24 @@ class _Text(str):
 
 
 class Signature:
-    """An entry's flat `inputs` and `outputs`, and the `nesting` of its parameters and result around them."""
+    """An entry's flat `inputs` and `outputs`, and the `nesting` of its parameters and result around them.
+
+    `donated` lists the inputs that a call consumes.
+    """
 
     def __init__(self, entry: Entry) -> None:
         self.name, self.inputs, self.outputs = entry.name, entry.inputs, entry.outputs
         self.nesting = decode_nesting(entry.nesting, len(entry.inputs), len(entry.outputs))
+        self.donated = tuple(donation.input for donation in entry.donations)
         self._requirements = entry.requirements
-        self._paths = self.nesting.input_paths
+        self.paths = self.nesting.input_paths
         self._dtypes = [as_dtype(spec.dtype) for spec in entry.inputs]
 
     def __repr__(self) -> str:
-        def texts(specs: Sequence[TensorSpec]) -> list[str]:
-            return [_Text(format_type(spec.dtype, spec.shape)) for spec in specs]
+        def texts(specs: Sequence[TensorSpec], donated: Sequence[int] = ()) -> list[str]:
+            return [_Text("donated " * (i in donated) + format_type(x.dtype, x.shape)) for i, x in enumerate(specs)]
 
-        inputs = iter(texts(self.inputs))
+        inputs = iter(texts(self.inputs, self.donated))
         parameters = ", ".join(
             f"{label}: {unflatten(structure, inputs)!r}"
             for label, (_, structure) in zip(self.nesting.labels, self.nesting.parameters, strict=True)
@@ -48,7 +52,7 @@ class Signature:
 
     def conform(self, position: int, value: Any) -> Tensor:
         """A flat argument as a tensor of the declared type. Only Python numbers and host integers are converted."""
-        dtype, what = self._dtypes[position], f"{self.name}: {self._paths[position]}"
+        dtype, what = self._dtypes[position], f"{self.name}: {self.paths[position]}"
         if isinstance(value, (int, float)):
             allowed = isinstance(value, bool) or dtype.kind not in ("biu" if isinstance(value, float) else "b")
             if not allowed:
@@ -72,7 +76,7 @@ class Signature:
                 raise self._misshapen(position, shape)
             for axis, (name, size) in enumerate(zip(spec.shape, shape, strict=True)):
                 if isinstance(name, str) and name.isidentifier():
-                    here = f"{size} in axis {axis} of {self._paths[position]}"
+                    here = f"{size} in axis {axis} of {self.paths[position]}"
                     origins.setdefault(name, here)
                     if dimensions.setdefault(name, size) != size:
                         conflict = f"conflicting sizes for dimension '{name}': {origins[name]}, but {here}"
@@ -93,4 +97,4 @@ class Signature:
 
     def _misshapen(self, position: int, shape: tuple[int, ...]) -> Exception:
         wanted, given = format_type("", self.inputs[position].shape), format_type("", shape)
-        return error(ValueError, f"{self.name}: {self._paths[position]} must have shape {wanted}, but has {given}")
+        return error(ValueError, f"{self.name}: {self.paths[position]} must have shape {wanted}, but has {given}")

@@ -102,6 +102,11 @@ class WgpuDevice(Device):
         data = self._device.queue.read_buffer(self._buffers[handle], 0, round_up(into.size, _COPY_ALIGNMENT))
         into[:] = np.frombuffer(data, np.uint8, into.size)
 
+    def copy(self, handle: int, source: int, nbytes: int) -> None:
+        encoder, size = self._device.create_command_encoder(), round_up(nbytes, _COPY_ALIGNMENT)
+        encoder.copy_buffer_to_buffer(self._buffers[source], 0, self._buffers[handle], 0, size)
+        self._submit(encoder)
+
     def clear(self, handle: int, nbytes: int) -> None:
         if nbytes == _COPY_ALIGNMENT:  # A fault word goes out with its call's submission.
             self.write(handle, np.zeros(nbytes, np.uint8))
@@ -119,8 +124,7 @@ class WgpuDevice(Device):
             for feature in kernel.features:
                 if _FEATURES.get(feature) not in self._adapter.features:
                     raise error(TypeError, f"{self.name} does not support {feature}")
-        launches = [launch for entry in program.entries for launch in entry.preparations + entry.launches]
-        buffer_counts = {launch.kernel: len(launch.buffers) for launch in launches}
+        buffer_counts = {launch.kernel: len(launch.buffers) for launch in program.launches}
         try:
             modules = [self._device.create_shader_module(code=binary) for binary in program.binaries]
             return [

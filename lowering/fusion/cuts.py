@@ -10,7 +10,7 @@ from ferrule.lowering.nodes import Generic, Reshape
 
 def stored_values(grouping: Grouping) -> set[ir.Value]:
     flow, homes = grouping.flow, grouping.homes
-    stored = {value for value in (*flow.returned, *grouping.overwritten) if value in homes}
+    stored = {value for value in (*flow.returned, *grouping.pinned) if value in homes}
     for group in reversed(grouping.groups):
 
         def is_input(value: ir.Value, group: Group = group) -> bool:
@@ -41,7 +41,7 @@ def _is_better_stored(grouping: Grouping, value: ir.Value) -> bool:
 def _follows_cheaply(grouping: Grouping, value: ir.Value, stored: set[ir.Value]) -> bool:
     """Whether consumers can recompute a value from others that its group stores in any case, as `y * y` from `y`."""
     flow = grouping.flow
-    if value in grouping.operands | grouping.overwritten or value in flow.returned or flow.producers[value].is_view:
+    if value in grouping.operands | grouping.pinned or value in flow.returned or flow.producers[value].is_view:
         return False
 
     def is_at_hand(other: ir.Value) -> bool:

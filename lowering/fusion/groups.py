@@ -7,7 +7,7 @@ recomputes it. An op joins a group when it reads the group's reductions and prod
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from mlir import ir
@@ -15,13 +15,15 @@ from mlir import ir
 from ferrule.dialect.expr import Expr, delinearize, linearize, product
 from ferrule.lowering.dataflow import Dataflow
 from ferrule.lowering.domain import COLUMN, Domain, Whole, locate, natural_kind, product_loops
-from ferrule.lowering.nodes import Constant, Generic, Index, Node, Read, Scalar, element_of
+from ferrule.lowering.fusion.recomputing import RECOMPUTATION_LIMIT, Recomputation
+from ferrule.lowering.nodes import Constant, Generic, Index, Node, Read, Reshape, Scalar, element_of
 
 FROM_MEMORY = "ferrule.from_memory"  # On a product or attention whose operands are not to be recomputed per tile.
 MAX_BUFFERS = "ferrule.max_buffers"  # On a module: how many tensors one kernel may read and write.
 PROLOGUE_COST_LIMIT = 16  # A product recomputes its operands once per tile, so only cheap ones are fused.
 SIBLING_PRODUCT_LIMIT = 3  # Their accumulators share one workgroup's registers.
 SIBLING_SEARCH_LIMIT = 8
+REDUCTION_LIMIT = 8  # Each one is unrolled, and drivers take very long to load a kernel with dozens.
 
 
 @dataclass(eq=False)
@@ -40,11 +42,12 @@ class Grouping:
 
     def __init__(self, flow: Dataflow, breaks: Collection[Node] = ()) -> None:
         self.flow = flow
-        self.overwritten: set[ir.Value] = set()  # What an update in place starts from, which must be in memory.
+        self.pinned: set[ir.Value] = set()  # What must be in memory, and is never recomputed.
         self.groups: list[Group] = []
         self.homes: dict[ir.Value, Group] = {}
         self.operands: set[ir.Value] = set()  # What products and attention expect to find in memory.
         live = set(self.upstream(flow.returned, lambda value: False))
+        recomputation = Recomputation(flow, self._is_inlined)
         for node in flow.nodes:
             if live.isdisjoint(node.results):
                 continue
@@ -53,6 +56,8 @@ class Grouping:
             if node.is_anchor:
                 self._add_anchor(node)
             elif not isinstance(node, Constant | Scalar):
+                if counts := recomputation.excess(node):
+                    self._stop_recomputing(node, counts)
                 self._join_latest(node)
         for value in flow.returned:
             self._give_home(value)
@@ -68,18 +73,37 @@ class Grouping:
                 if value in self.flow.producers and not stop(value):
                     pending += self.flow.producers[value].inputs[::-1]
 
+    def _is_inlined(self, value: ir.Value) -> bool:
+        """Whether it floats, or lives in a map that its consumers may still join."""
+        home = self.homes.get(value)
+        return value in self.flow.producers and (home is None or not (home.is_closed or home.anchors))
+
+    def _computed_sources(self, values: Iterable[ir.Value]) -> list[ir.Value]:
+        """These values, or what they are views of."""
+
+        def is_computed(value: ir.Value) -> bool:
+            return value in self.flow.producers and not self.flow.producers[value].is_view
+
+        return list(filter(is_computed, self.upstream(values, is_computed)))
+
+    def _stop_recomputing(self, node: Node, counts: Mapping[ir.Value, int]) -> None:
+        """Store the one value that is read all over or, if the counts grow level by level, the node's operands."""
+        nearest = next(value for each in reversed(self.flow.nodes) for value in each.results if counts[value] > 1)
+        stored = [nearest] if counts[nearest] > RECOMPUTATION_LIMIT else self._computed_sources(node.inputs)
+        for value in stored:
+            self._give_home(value)
+        for value in stored:
+            self.pinned.add(value)
+            self.homes[value].is_closed = True
+
     def _break_before(self, node: Node, live: set[ir.Value]) -> None:
         flow = self.flow
         later = [each for each in flow.nodes[flow.nodes.index(node) :] if not live.isdisjoint(each.results)]
         pending = {result for each in later for result in each.results}
-
-        def is_computed(value: ir.Value) -> bool:
-            return value in flow.producers and not flow.producers[value].is_view
-
         crossing = [
             value for value in (*(v for each in later for v in each.inputs), *flow.returned) if value not in pending
         ]
-        for value in list(filter(is_computed, self.upstream(crossing, is_computed))):
+        for value in self._computed_sources(crossing):
             self._give_home(value)
             self.operands.add(value)
         for group in self.groups:
@@ -190,7 +214,10 @@ class Grouping:
     def _add_anchor(self, node: Node) -> None:
         domain, point = locate(node, natural_kind(node))
         if domain.kind == "reduce":
-            group = self._group_for(node, domain, lambda group: self._in_reach(group, node.reads(point)))
+            reads = node.reads(point)
+            group = self._group_for(
+                node, domain, lambda g: len(g.anchors) < REDUCTION_LIMIT and self._in_reach(g, reads)
+            )
             self._absorb_producers(group, node, point)
         else:
             for value in (
@@ -198,12 +225,24 @@ class Grouping:
             ):
                 self._settle_operand(value, 0 if FROM_MEMORY in node.op.attributes else PROLOGUE_COST_LIMIT)
             if isinstance(node, Whole) and node.overwrites is not None:
-                self._give_home(node.inputs[node.overwrites])
-                self.overwritten.add(node.inputs[node.overwrites])
+                self._settle_overwritten(node, node.overwrites)
             group = self._group_for(node, domain, lambda group: self._shares_left_operand(group, node, point))
             group.is_closed = isinstance(node, Whole) and not node.has_epilogue
         group.anchors.append(node)
         self._place(group, node, point)
+
+    def _settle_overwritten(self, node: Node, operand: int) -> None:
+        """Put in memory what is overwritten, and before it each other operand that would be read from there."""
+        producers, whole = self.flow.producers, node.inputs[operand]
+        memory = whole
+        while isinstance(producers.get(memory), Reshape):
+            memory = producers[memory].inputs[0]
+        for value in node.inputs:
+            if value != whole and memory in self.upstream([value], lambda other: producers[other].is_anchor):
+                self._give_home(value)
+                self.pinned.add(value)
+        self._give_home(whole)
+        self.pinned.add(whole)
 
     def _settle_operand(self, value: ir.Value, cost_limit: int) -> None:
         """Put an operand in memory, unless computing it again for each tile costs no more than the limit."""

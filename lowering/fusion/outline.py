@@ -7,17 +7,18 @@ from collections.abc import Sequence
 from mlir import ir
 from mlir.dialects import func, tensor
 
-from ferrule.dialect.definition import AFFINE_MAP, INT, STRING, read_attribute, walk
+from ferrule.dialect.definition import INT, read_attribute, walk
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import dtype_name
 from ferrule.lowering import functions
-from ferrule.lowering.affine import materialize, to_affine_map
+from ferrule.lowering.affine import materialize
 from ferrule.lowering.dataflow import CONDITIONS, Dataflow
-from ferrule.lowering.domain import BATCH, COLUMN, ROW
-from ferrule.lowering.functions import DIMS, HOST, KERNEL, PLACEMENT, REQUIRES, SHAPE, SIZE_NAME, Shape
+from ferrule.lowering.domain import Whole
+from ferrule.lowering.functions import DIMS, HOST, REQUIRES, SHAPE, Shape
 from ferrule.lowering.fusion.cuts import stored_values
 from ferrule.lowering.fusion.groups import MAX_BUFFERS, Group, Grouping
+from ferrule.lowering.fusion.sharing import SharedDispatches, named_sizes
 from ferrule.lowering.nodes import Generic, Node, Reshape, element_of
 from ferrule.lowering.passes import register, run_upstream
 
@@ -37,13 +38,13 @@ def generalize(module: ir.Module) -> None:
 @register("ferrule-fuse")
 def fuse(module: ir.Module) -> None:
     """Outline fusion groups as dispatches, sharing equal ones, and reduce each entry to calls of them."""
-    outlined: dict[str, str] = {}
+    outlined = SharedDispatches(module)
     limit = read_attribute(module.operation, MAX_BUFFERS, INT) if MAX_BUFFERS in module.operation.attributes else None
     for entry in unfused_entries(module):
-        _copy_repeated_results(entry)
+        _copy_repeated_values(entry)
         with entry.location:
             flow, breaks = Dataflow(entry), set[Node]()
-            while crowded := (outliner := _Outliner(module, Grouping(flow, breaks), outlined)).crowded_points(limit):
+            while crowded := (outliner := _Outliner(Grouping(flow, breaks), outlined)).crowded_points(limit):
                 if crowded <= breaks:
                     first = min(crowded, key=flow.nodes.index)
                     raise Diagnostic.at(first.op, f"needs more than the {limit} buffers that one kernel can have")
@@ -51,9 +52,16 @@ def fuse(module: ir.Module) -> None:
             outliner.rewrite_entry()
 
 
-def _copy_repeated_results(entry: ir.Operation) -> None:
-    """Give each result an op of its own, so that each is written to a buffer of its own."""
+def _copy_repeated_values(entry: ir.Operation) -> None:
+    """Give an op, and so a buffer, of its own to each result, and to what an update both overwrites and reads."""
     flow = Dataflow(entry)
+    for node in flow.nodes:
+        if not isinstance(node, Whole) or node.overwrites is None:
+            continue
+        for position, value in enumerate(node.inputs):
+            if position != node.overwrites and value == node.inputs[node.overwrites]:
+                with ir.InsertionPoint(node.op), node.op.location:
+                    node.op.operands[position] = tensor.cast(value.type, value)
     last = flow.block.operations[len(flow.block.operations) - 1]
     for position, value in enumerate(flow.returned):
         if not isinstance(value.type, ir.RankedTensorType) or value not in flow.shapes:
@@ -69,17 +77,10 @@ def empty_like(value: ir.Value, shape: Shape, sizes: dict[str, ir.Value]) -> ir.
 
 
 class _Outliner:
-    def __init__(self, module: ir.Module, grouping: Grouping, outlined: dict[str, str]) -> None:
-        self.module, self.grouping, self.flow, self.outlined = module, grouping, grouping.flow, outlined
+    def __init__(self, grouping: Grouping, outlined: SharedDispatches) -> None:
+        self.grouping, self.flow, self.outlined = grouping, grouping.flow, outlined
         self.stored = stored_values(grouping)
         self.order = {node: position for position, node in enumerate(self.flow.nodes)}
-        arguments = list(self.flow.block.arguments)
-        self.axes_by_name = {
-            str(size): (argument, axis)
-            for argument in reversed(arguments)
-            for axis, size in enumerate(self.flow.shapes[argument])
-            if size.names == {str(size)}
-        }
 
     def crowded_points(self, limit: int | None) -> set[Node]:
         """In each group that has too many buffers, the node at which they become too many."""
@@ -101,10 +102,7 @@ class _Outliner:
         *old_ops, last = [op.operation for op in flow.block]
         replaced: dict[ir.Value, ir.Value] = {}
         with ir.InsertionPoint(last):
-            sizes = {
-                name: tensor.dim(argument, materialize(Expr.of(axis), {}))
-                for name, (argument, axis) in sorted(self.axes_by_name.items())
-            }
+            sizes = named_sizes(list(flow.block.arguments), flow.shapes)
             for group in self.grouping.groups:
                 if results := [value for value in group.placed if value in self.stored]:
                     inputs, nodes = self._contents(group, results)
@@ -156,38 +154,17 @@ class _Outliner:
     def _outline(
         self, group: Group, inputs: list[ir.Value], nodes: list[Node], results: list[ir.Value], names: list[str]
     ) -> str:
-        """Build the group's function, and give its name or that of an equal one."""
-        maps = [AFFINE_MAP.encode(to_affine_map(group.placed[v], [BATCH, ROW, COLUMN], names)) for v in results]
-        attributes = {
-            KERNEL: STRING.encode(group.domain.kind),
-            "arg_attrs": functions.encode_slots(
-                [*map(self._dims, inputs), *({SIZE_NAME: STRING.encode(name)} for name in names)]
-            ),
-            "res_attrs": functions.encode_slots(
-                [self._dims(value) | {PLACEMENT: at} for value, at in zip(results, maps, strict=True)]
-            ),
-        }
-        types = [value.type for value in inputs] + [ir.IndexType.get()] * len(names)
+        def body(arguments: list[ir.Value], sizes: dict[str, ir.Value]) -> list[ir.Value]:
+            copies = dict(zip(inputs, arguments, strict=True))
+            for node in nodes:
+                self._clone(node, copies, sizes)
+            return [copies[value] for value in results]
+
+        for value in (*inputs, *results):
+            self._dims(value)  # Refuses a type that memory cannot hold.
+        kind, placements = group.domain.kind, {value: group.placed[value] for value in results}
         with ir.InsertionPoint(self.flow.function), (group.anchors or nodes)[-1].op.location:
-            function = functions.create_function("unnamed", types, [value.type for value in results], attributes)
-            block = function.regions[0].blocks.append(*types)
-            with ir.InsertionPoint(block):
-                copies = dict(zip(inputs, block.arguments, strict=False))
-                sizes = dict(zip(names, list(block.arguments)[len(inputs) :], strict=True))
-                for node in nodes:
-                    self._clone(node, copies, sizes)
-                func.return_([copies[value] for value in results])
-        text = function.get_asm(use_local_scope=True, print_generic_op_form=True)
-        if text in self.outlined:
-            function.erase()
-        else:
-            taken = ir.SymbolTable(self.module.operation)
-            name = f"{group.domain.kind}_{len(self.outlined)}"
-            while name in taken:
-                name += "_"
-            self.outlined[text] = name
-            function.attributes["sym_name"] = STRING.encode(name)
-        return self.outlined[text]
+            return self.outlined.add(kind, kind, inputs, placements, self.flow.shapes, names, body)
 
     def _clone(self, node: Node, copies: dict[ir.Value, ir.Value], sizes: dict[str, ir.Value]) -> None:
         def local(values: Sequence[Expr]) -> list[ir.Value]:

@@ -1,0 +1,33 @@
+"""Writing into part of a tensor, which stays whole so that its cost follows the size of that part."""
+
+from __future__ import annotations
+
+from ferrule.dialect.definition import INT, Attribute, Operand
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_axes, require_dtype, require_same_dtype
+from ferrule.dialect.types import TensorType, format_shape, sizes_agree
+
+
+@FERRULE.op("scatter")
+class Scatter(TensorOp):
+    """`x`, except that `x[*outer, indices[*outer, k], ...]` is `updates[*outer, k, ...]`, where `k` is at `axis`.
+
+    The indices along `k` must be distinct. An index of -1 is skipped; any other outside the axis is skipped and faults.
+    """
+
+    x = Operand()
+    indices = Operand()
+    updates = Operand()
+    axis = Attribute(INT, default=0)
+
+    @staticmethod
+    def rule(x: TensorType, indices: TensorType, updates: TensorType, axis: int) -> TensorType:
+        require_dtype(indices, ("int32", "int64"), "indices")
+        require_same_dtype(x, updates)
+        require_axes([axis], x)
+        others = x.other_axes([axis])
+        if updates.rank != x.rank or not sizes_agree(updates.sizes(others), x.sizes(others)):
+            raise Diagnostic(f"needs updates that differ from {x} only in axis {axis}, not {updates}")
+        if not sizes_agree(indices.shape, wanted := updates.shape[: axis + 1]):
+            raise Diagnostic(f"needs indices of shape {format_shape(wanted)}, not {indices}")
+        return x

@@ -1,0 +1,79 @@
+"""What a dispatch does to its operands, which decides whether a result may share a buffer with one."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from mlir import ir
+
+from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.expr import Expr, linearize
+from ferrule.lowering.dispatch import Dispatch
+from ferrule.lowering.domain import Whole
+from ferrule.lowering.functions import KERNEL
+from ferrule.lowering.nodes import Generic, Read
+
+_RESHAPES = ("tensor.cast", "tensor.reshape", "tensor.collapse_shape", "tensor.expand_shape")
+
+
+def overwritten_operand(function: ir.Operation) -> int | None:
+    """The operand in whose buffer the dispatch's one result must live."""
+    for op in function.regions[0].blocks[0]:
+        if (whole := Whole.by_op.get(op.operation.name)) is not None and whole.overwrites is not None:
+            value = op.operands[whole.overwrites]
+            if not isinstance(value, ir.BlockArgument) or len(list(value.uses)) > 1:
+                raise Diagnostic.at(op.operation, "must overwrite an argument of its dispatch that nothing else reads")
+            return value.arg_number
+    return None
+
+
+def is_copy(function: ir.Operation) -> bool:
+    """Whether the dispatch's one result has the same bytes as its first operand."""
+    block = function.regions[0].blocks[0]
+    value, *others = block.operations[len(block.operations) - 1].operands
+    while isinstance(value, ir.OpResult) and value.owner.operation.name in _RESHAPES:
+        value = value.owner.operands[0]
+    return not others and list(block.arguments)[:1] == [value] and function.attributes[KERNEL].value == "map"
+
+
+def in_place_pairs(function: ir.Operation) -> set[tuple[int, int]]:
+    """Each operand and result such that an element of the operand is read only by the thread that replaces it.
+
+    The result must also be computed from that operand, since a driver may reorder accesses through different bindings.
+    """
+    dispatch = Dispatch(function)
+    is_in_order = any(isinstance(node, Generic) and node.combinations is None for node in dispatch.anchors)
+    if dispatch.domain.kind not in ("map", "reduce", "contract") or is_in_order:
+        return set()
+    positions: dict[ir.Value, set[Expr | None]] = defaultdict(set)
+    used = set()
+    for result, root in enumerate(zip(dispatch.results, dispatch.placements, strict=True)):
+        for value, position in _loads(dispatch, root):
+            positions[value].add(position)
+            used.add((value, result))
+    return {
+        (dispatch.inputs.index(value), result)
+        for value, result in used
+        # All the threads of a row hold its value, so some may still be reading when one writes.
+        if positions[value] == {dispatch.positions[result]} and not dispatch.is_per_row(result)
+    }
+
+
+def _loads(dispatch: Dispatch, root: Read) -> Iterator[tuple[ir.Value, Expr | None]]:
+    """The operands that an element is computed from, with the position if the element's own thread reads it."""
+    flow, pending, seen = dispatch.flow, [root], set()
+    while pending:
+        value, index = read = pending.pop()
+        if read in seen:
+            continue
+        seen.add(read)
+        if (node := flow.producers.get(value)) is None:
+            if value in dispatch.inputs:
+                yield value, None if index is None else linearize(index, flow.shapes[value])
+        elif index is None or (node.is_anchor and dispatch.domain.kind != "reduce"):
+            pending += [(source, None) for source in node.inputs]
+        elif node.is_anchor:
+            pending += node.reads(dispatch.anchors[node])
+        else:
+            pending += node.reads(node.point_of(node.results.index(value), index))

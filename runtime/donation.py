@@ -1,0 +1,53 @@
+"""How a call comes to own the buffers of its donated arguments."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Sequence
+
+from ferrule.runtime.array import Array, Donated, Fault, Form
+from ferrule.runtime.errors import error
+from ferrule.runtime.signature import Signature
+
+
+def consume(array: Array, function: str) -> int:
+    """End an array's use, and give a buffer with its values that is the caller's alone. The device must be entered.
+
+    That is a copy if the array is borrowed, or if a weight or a DLPack export holds its memory.
+    """
+    handle, is_owner = array._handle, type(array) is Array
+    alias = array._alias and array._alias()
+    if alias is not None or not is_owner:
+        form, source = array._form, handle
+        handle = form.device.take(form.capacity)
+        if form.nbytes:
+            form.device.copy(handle, source, form.nbytes)
+        if alias is None:
+            return handle
+        alias.owner = None
+    array._faults, array._donee, array.__class__ = (), function, Donated
+    return handle
+
+
+def retain_repeated(inputs: Sequence[Array], donated: Sequence[int], signature: Signature) -> list[Array]:
+    """Aliases that, while they are held, keep the values of donated arrays that are also passed undonated."""
+    first: dict[int, int] = {}
+    for position in donated:
+        if (earlier := first.setdefault(id(inputs[position]), position)) != position:
+            both = f"{signature.paths[earlier]} and {signature.paths[position]}"
+            raise error(ValueError, f"{signature.name}: {both} are the same array, which cannot be donated twice")
+    return [array.retained() for position, array in enumerate(inputs) if first.get(id(array), position) != position]
+
+
+def next_fault(faults: list[Fault], function: str, form: Form) -> Fault:
+    """The fault of a call with these inherited ones, of which it replaces one that nothing else holds.
+
+    So a loop of updates in place reuses its fault words, even if no result is ever read.
+    """
+    for position in range(len(faults)):
+        if faults[position].function == function and (word := faults[position].word) is not None:
+            earlier = weakref.ref(faults.pop(position))
+            if (still_held := earlier()) is None:
+                return Fault(function, form, word)
+            faults.insert(position, still_held)
+    return Fault(function, form)
