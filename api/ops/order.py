@@ -1,0 +1,95 @@
+"""Sorting, and searching what is sorted. As in NumPy, NaN is larger than any number and -0.0 equals 0.0."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ferrule.context import user_error
+from ferrule.dialect.order import WORD_TYPES, Argsort
+from ferrule.dialect.types import FLOATS
+from ferrule.dimension import as_size, show_size
+from ferrule.ops.assembly import pad_sizes
+from ferrule.ops.elementwise import logical_and, logical_not, logical_or, minimum, where
+from ferrule.ops.indexing import take, take_along_axis
+from ferrule.ops.operation import as_axis, operation
+from ferrule.ops.shape import cut, flattened, permute
+from ferrule.promotion import as_array, broadcast, convert, promote
+from ferrule.tracer import Tracer
+
+_SIGN_BIT = -(1 << 31)
+
+
+def along(x: Tracer, axis: Any) -> tuple[Tracer, int]:
+    """An array and one of its axes, where None stands for the one axis of the flattened array."""
+    return (flattened(x), 0) if axis is None else (x, as_axis(axis, x))
+
+
+def to_ordered_words(x: Tracer) -> Tracer:
+    """`x` in a signed type of 32 or 64 bits, in which its elements compare as before."""
+    if x.type.dtype in WORD_TYPES:
+        return x
+    words = convert(x, "float32" if x.type.dtype in FLOATS else "int32")
+    return words + _SIGN_BIT if x.type.dtype == "uint32" else words
+
+
+def from_ordered_words(words: Tracer, dtype: str) -> Tracer:
+    return convert(words + _SIGN_BIT if dtype == "uint32" else words, dtype)
+
+
+def _order(x: Tracer, axis: int, descending: bool = False) -> Tracer:
+    moved = [*x.type.other_axes([axis]), axis]
+    order = x.trace.apply(Argsort, x=to_ordered_words(permute(x, moved)), descending=descending)
+    return permute(order, [moved.index(each) for each in range(x.ndim)])
+
+
+@operation("axis")
+def argsort(x: Any, axis: int | None = -1) -> Tracer:
+    """The int32 indices that sort an axis, or the flattened array. Equal elements keep their order; NaNs come last."""
+    return _order(*along(as_array(x), axis))
+
+
+@operation("axis")
+def sort(x: Any, axis: int | None = -1) -> Tracer:
+    """`x` in rising order along an axis, or flattened. Equal elements keep their order; NaNs come last."""
+    x, axis = along(as_array(x), axis)
+    return take_along_axis(x, _order(x, axis), axis)
+
+
+@operation("k", "axis")
+def top_k(x: Any, k: int, axis: int = -1) -> tuple[Tracer, Tracer]:
+    """The `k` largest elements along an axis, largest first, and their int32 indices.
+
+    NaN counts as the largest of all, and of equal elements the one with the lower index comes first.
+    """
+    x = as_array(x)
+    axis, count = as_axis(axis, x), as_size(k, "`k`")
+    if (-1 - count).is_non_negative() or (count - x.type.shape[axis] - 1).is_non_negative():
+        raise user_error(ValueError, f"cannot take {count} elements from axis {axis} of {x.type}")
+    indices = cut(_order(x, axis, descending=True), {axis: slice(show_size(count))})
+    return take_along_axis(x, indices, axis), indices
+
+
+def _precedes(a: Tracer, b: Tracer) -> Tracer:
+    return logical_or(a < b, logical_and(a == a, b != b)) if a.type.dtype in FLOATS else a < b
+
+
+@operation("side")
+def searchsorted(a: Any, v: Any, side: str = "left") -> Tracer:
+    """For each of `v`, the int32 index at which inserting it keeps the sorted vector `a` in order.
+
+    That is before any equal elements, or with `side="right"` after them.
+    """
+    if side not in ("left", "right"):
+        raise user_error(ValueError, f"`side` must be 'left' or 'right', not {side!r}")
+    a, v = promote(a, v)
+    if a.ndim != 1 or (a.type.shape[0] + _SIGN_BIT).is_non_negative():
+        raise user_error(ValueError, f"needs a sorted vector of fewer than 2^31 elements, not {a.type}")
+    (length,), found = a.type.shape, broadcast(convert(0, "int32"), v.type.shape)
+    if not length.is_constant:
+        a = pad_sizes(a, [0], [1], 0)  # So that there is an element to read even if the vector is empty.
+    for bit in reversed(range(length.constant.bit_length() if length.is_constant else 31)):
+        probe = found + ((1 << bit) - 1)
+        element = take(a, minimum(probe, a.shape[0] - 1))
+        is_passed = _precedes(element, v) if side == "left" else logical_not(_precedes(v, element))
+        found = where(logical_and(probe < show_size(length), is_passed), probe + 1, found)
+    return found

@@ -1,0 +1,73 @@
+"""Schedules for scans and for the steps of a sort."""
+
+from __future__ import annotations
+
+from ferrule.dialect.expr import Expr
+from ferrule.dialect.order import FIRST_RUN
+from ferrule.lowering.dispatch import Dispatch
+from ferrule.lowering.domain import COLUMN, ROW, is_adjacent
+from ferrule.lowering.kernels.scan import Scanning
+from ferrule.lowering.kernels.sort import Merging
+from ferrule.lowering.schedule import Schedule
+from ferrule.lowering.scheduling.sizing import power_of_two, schedules, vector_run
+from ferrule.lowering.target import Target
+from ferrule.lowering.tile.ordering import GROUP, padded
+
+LONGEST_MERGED_BLOCK = 2048
+
+
+def _lies_along_rows(dispatch: Dispatch) -> bool:
+    spanning = [position for _, position in dispatch.accesses() if {ROW, COLUMN} <= position.names]
+    return sum(is_adjacent(position, ROW) - is_adjacent(position, COLUMN) for position in spanning) > 0
+
+
+@schedules("scan")
+def _scan(dispatch: Dispatch, target: Target) -> Schedule:
+    (node,) = dispatch.anchors
+    assert isinstance(node, Scanning)
+    domain, threads = dispatch.domain, min(256, target.max_threads)
+    rows = dispatch.typical(domain.rows * node.parts)
+    longest = node.scan.span or 1 << 30
+    columns = min(dispatch.typical(domain.columns), longest)
+    if not domain.columns.is_constant:
+        columns = min(max(columns, 1024), longest)
+    per_thread = 4 if node.scan.kind == "logsumexp" else 16  # Its arithmetic hides the loads, and is long to unroll.
+    if _lies_along_rows(dispatch):
+        row_run = min(vector_run(dispatch, domain.rows), per_thread // 4)
+        widest = min(power_of_two(dispatch.typical(domain.rows) / row_run, 1, 32), threads)
+        row_threads = power_of_two(rows / row_run / (2 * target.processors), min(8, widest), widest)
+        run = power_of_two(columns, 1, per_thread // row_run)
+        column_threads = power_of_two(columns / run, 1, threads // row_threads)
+        rows_held = threads // column_threads * row_run
+        return Schedule(rows_held, column_threads * run, threads, column_threads, row_run, run, rows_first=True)
+
+    run = min(vector_run(dispatch, domain.columns), per_thread, longest)
+    column_threads = power_of_two(columns / per_thread, power_of_two(columns / run, 1, min(32, threads)), threads)
+    held = power_of_two(columns, column_threads * run, column_threads * per_thread)
+    threads = max(column_threads, min(128, threads))
+    return Schedule(threads // column_threads, held, threads, column_threads, column_run=run)
+
+
+def _block(rows: int, length: int, target: Target, rows_first: bool = False) -> Schedule:
+    """Each thread orders one group of records at a time, and has half a group's loads in flight."""
+    threads = min(rows * length // GROUP, target.max_threads)
+    column_threads = max(threads // rows, 1) if rows_first else min(threads, length // 2)
+    per_thread_rows = rows // (threads // column_threads)
+    columns = min(column_threads * max(GROUP // 2 // per_thread_rows, 1), length)
+    return Schedule(rows, columns, threads, column_threads, rows_first=rows_first, depth=length)
+
+
+@schedules("sort")
+def _sort(dispatch: Dispatch, target: Target) -> Schedule:
+    columns = dispatch.domain.columns
+    length = power_of_two(columns.constant, GROUP, FIRST_RUN) if columns.is_constant else FIRST_RUN
+    rows = min(FIRST_RUN // length, target.max_threads)
+    return _block(rows, length, target, _lies_along_rows(dispatch))
+
+
+@schedules("merge")
+def _merge(dispatch: Dispatch, target: Target) -> Schedule:
+    (node,) = dispatch.anchors
+    assert isinstance(node, Merging)
+    fits = padded(Expr.of(LONGEST_MERGED_BLOCK)).constant * node.words * 4 < target.shared_bytes
+    return _block(1, LONGEST_MERGED_BLOCK if fits else FIRST_RUN, target)

@@ -1,0 +1,69 @@
+"""The tile ops for scans and sorting."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ferrule.dialect.definition import BOOL, INT, Attribute, Op, Operand
+from ferrule.dialect.expr import Expr
+from ferrule.lowering.tile.ops import MEMREF, TILE, WithBody
+from ferrule.lowering.values import Term
+
+GROUP_BITS = 4
+GROUP = 1 << GROUP_BITS  # How many records one thread orders at a time.
+
+
+def padded(slot: Expr) -> Expr:
+    """Where a word of a record lies in its plane. The gaps spread every stride over the banks of shared memory."""
+    return slot + slot // GROUP
+
+
+def is_after(first: Sequence[Term], second: Sequence[Term]) -> Term:
+    """Whether one record sorts after another."""
+    if len(first) == 1:
+        return first[0] > second[0]
+    return (first[0] > second[0]) | first[0].equals(second[0]) & is_after(first[1:], second[1:])
+
+
+@TILE.op("scan")
+class ScanRows(WithBody):
+    """Scans each row, beginning with its element of `carry`. Gives the scanned tile, and the carry for the next one.
+
+    The body combines two scalars. It is associative and commutative, and `identity` leaves any value as it is.
+    """
+
+    tile = Operand()
+    carry = Operand()
+    identity = Operand(None)
+    exclusive = Attribute(BOOL, default=False)
+    reverse = Attribute(BOOL, default=False)
+    results = (Operand(), Operand())
+
+
+@TILE.op("scratch")
+class Scratch(Op):
+    """A buffer of the workgroup's own. A load sees the stores of the same window, and whatever `tile.sort` left."""
+
+    results = (Operand(MEMREF),)
+
+
+@TILE.op("sort")
+class SortRows(Op):
+    """Sorts each row of records in a scratch buffer by their words, unsigned, the first being the most significant.
+
+    Each word has a plane of its own, with a gap after every 16 slots. If `is_bitonic`, each row rises and then falls.
+    """
+
+    scratch = Operand(MEMREF)
+    words = Attribute(INT)
+    rows = Attribute(INT)
+    length = Attribute(INT)
+    is_bitonic = Attribute(BOOL, default=False)
+    results = ()
+
+    def verify(self) -> None:
+        super().verify()
+        if self.length < GROUP or self.length.bit_count() != 1:
+            raise self.error(f"needs a length that is a power of two and at least {GROUP}, not {self.length}")
+        if list(self.scratch.type.shape) != [size := self.words * padded(Expr.of(self.rows * self.length)).constant]:
+            raise self.error(f"needs a buffer of {size} words")
