@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.dialect.definition import INT, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_axes, require_dtype, require_same_dtype
-from ferrule.dialect.types import TensorType, format_shape, sizes_agree
+from ferrule.dialect.types import INDICES, TensorType, format_shape, sizes_agree
 
 
 @FERRULE.op("scatter")
@@ -22,7 +22,7 @@ class Scatter(TensorOp):
 
     @staticmethod
     def rule(x: TensorType, indices: TensorType, updates: TensorType, axis: int) -> TensorType:
-        require_dtype(indices, ("int32", "int64"), "indices")
+        require_dtype(indices, INDICES, "indices")
         require_same_dtype(x, updates)
         require_axes([axis], x)
         others = x.other_axes([axis])

@@ -7,11 +7,11 @@ import json
 from mlir import ir
 
 import ferrule.dialect.ops  # noqa: F401
-from ferrule.dialect.definition import STRING, Codec, read_attribute, view, walk
+from ferrule.dialect.definition import STRING, Codec, one_of, read_attribute, view, walk
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
 from ferrule.dialect.tensor_op import TensorOp
-from ferrule.dialect.types import TensorType, format_shape
+from ferrule.dialect.types import UNSIGNED, TensorType, dtype_name, format_shape
 from ferrule.lowering.functions import (
     DIMS,
     HOST,
@@ -27,6 +27,7 @@ from ferrule.lowering.functions import (
     symbol,
 )
 from ferrule.lowering.passes import register, run_upstream
+from ferrule.lowering.to_linalg.signless import DTYPE, signless_type
 
 NESTING = "ferrule.nesting"
 DONATE = "ferrule.donate"  # On an entry's argument: the call may write to its buffer, and the caller gives it up.
@@ -64,6 +65,16 @@ def _tensor_type(op: ir.Operation, role: str, type_: ir.Type) -> TensorType:
         raise Diagnostic.at(op, f"{role}: {fault}", TypeError) from None
 
 
+def _slot_type(function: ir.Operation, role: str, type_: ir.Type, attributes: dict[str, ir.Attribute]) -> TensorType:
+    tensor = _tensor_type(function, role, type_)
+    if DTYPE not in attributes:
+        return tensor
+    dtype = read_attribute(function, DTYPE, one_of(*UNSIGNED), attributes)
+    if signless_type(dtype) != type_.element_type:
+        raise Diagnostic.at(function, f"{role}: {DTYPE} '{dtype}' does not fit {type_}", TypeError)
+    return TensorType(tensor.shape, dtype)
+
+
 def _refuse_misspelt(function: ir.Operation, role: str, names: list[str], known: tuple[str, ...]) -> None:
     for name in names:
         if name.startswith("ferrule.") and name not in known:
@@ -77,19 +88,19 @@ def _verify_entry(function: ir.Operation, weights: dict[str, TensorType]) -> Non
     _refuse_misspelt(function, "as an entry point", list(function.attributes), (NESTING,))
     if NESTING in function.attributes:
         read_attribute(function, NESTING, _JSON)
-    for position, type_ in enumerate(results):
-        _tensor_type(function, f"result {position}", type_)
+    for position, slot in enumerate(zip(results, slot_attributes(function, results=True), strict=True)):
+        _slot_type(function, f"result {position}", *slot)
     sizes: list[Expr] = []
     for position, (type_, attributes) in enumerate(zip(inputs, slot_attributes(function), strict=True)):
         role = f"argument {position}"
-        tensor = _tensor_type(function, role, type_)
-        _refuse_misspelt(function, role, list(attributes), (DIMS, WEIGHT, DONATE))
+        tensor = _slot_type(function, role, type_, attributes)
+        _refuse_misspelt(function, role, list(attributes), (DIMS, WEIGHT, DONATE, DTYPE))
         if DONATE in attributes and not isinstance(attributes[DONATE], ir.UnitAttr):
             raise Diagnostic.at(function, f"{role}: {DONATE} takes no value, but has {attributes[DONATE]}")
         if DONATE in attributes and WEIGHT in attributes:
             raise Diagnostic.at(function, f"{role}: a weight cannot be donated")
         if DIMS in attributes:
-            named = TensorType(tuple(read_attribute(function, DIMS, SHAPE, attributes)), tensor.dtype)
+            named = TensorType(tuple(read_attribute(function, DIMS, SHAPE, attributes)), dtype_name(type_.element_type))
             if any(size.is_constant and not 0 <= size.constant < 2**63 for size in named.shape) or (
                 named.to_ir() != type_
             ):

@@ -10,7 +10,15 @@ from ferrule.runtime.errors import error
 from ferrule.runtime.signature import Signature
 
 
-def consume(array: Array, function: str) -> int:
+def consume_all(inputs: Sequence[Array], handles: list[int], signature: Signature) -> list[Array]:
+    """Put in `handles` a buffer that the call owns for each donated input. Gives what to hold until it is queued."""
+    held = _retain_repeated(inputs, signature) if len(set(handles)) < len(handles) else []
+    for position in signature.donated:
+        handles[position] = _consume(inputs[position], signature.name)
+    return held
+
+
+def _consume(array: Array, function: str) -> int:
     """End an array's use, and give a buffer with its values that is the caller's alone. The device must be entered.
 
     That is a copy if the array is borrowed, or if a weight or a DLPack export holds its memory.
@@ -29,10 +37,10 @@ def consume(array: Array, function: str) -> int:
     return handle
 
 
-def retain_repeated(inputs: Sequence[Array], donated: Sequence[int], signature: Signature) -> list[Array]:
+def _retain_repeated(inputs: Sequence[Array], signature: Signature) -> list[Array]:
     """Aliases that, while they are held, keep the values of donated arrays that are also passed undonated."""
     first: dict[int, int] = {}
-    for position in donated:
+    for position in signature.donated:
         if (earlier := first.setdefault(id(inputs[position]), position)) != position:
             both = f"{signature.paths[earlier]} and {signature.paths[position]}"
             raise error(ValueError, f"{signature.name}: {both} are the same array, which cannot be donated twice")

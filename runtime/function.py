@@ -23,7 +23,7 @@ from ferrule.runtime.array import (
     reachable,
 )
 from ferrule.runtime.device import Device, Runner, Schedule, Step
-from ferrule.runtime.donation import consume, next_fault, retain_repeated
+from ferrule.runtime.donation import consume_all, next_fault
 from ferrule.runtime.dtypes import as_dtype
 from ferrule.runtime.errors import error
 from ferrule.runtime.plan import Entry, Launch, Program
@@ -45,7 +45,7 @@ class Loaded:
 
 
 @dataclass(frozen=True, slots=True)
-class _Sized:
+class Sized:
     """An entry made ready for one set of input shapes."""
 
     device: Device
@@ -67,7 +67,7 @@ class Function:
         donors = {donation.output: donation.input for donation in entry.donations}
         self._donors = [donors.get(output) for output in range(len(entry.outputs))]
         self._spent = [donation.input for donation in entry.donations if donation.output is None]
-        self._sized: OrderedDict[tuple[Form, ...], _Sized] = OrderedDict()
+        self._sized: OrderedDict[tuple[Form, ...], Sized] = OrderedDict()
         self._prepared: list[Array] | None = None
         self._resident_faults: tuple[Fault, ...] = ()
 
@@ -122,7 +122,7 @@ class Function:
             hold_foreign(tensors, device)
         return outputs
 
-    def _launch(self, sized: _Sized, inputs: Sequence[Array]) -> list[Array]:
+    def _launch(self, sized: Sized, inputs: Sequence[Array]) -> list[Array]:
         """Every call ends here, so this is written for speed."""
         handles, faults = [], self._resident_faults
         for array in inputs:
@@ -132,9 +132,7 @@ class Function:
         if faults:
             faults = inherited_faults(faults)
         if self._donated:
-            held = retain_repeated(inputs, self._donated, self.signature) if len(set(handles)) < len(handles) else []
-            for position in self._donated:
-                handles[position] = consume(inputs[position], self._entry.name)
+            held = consume_all(inputs, handles, self.signature)
             for position in self._spent:  # These return to the pool once the call is queued.
                 held.append(Array(inputs[position]._form, handles[position]))
         if sized.fault_word is not None:
@@ -153,7 +151,7 @@ class Function:
         sized.run(tuple(handles))
         return outputs
 
-    def _size(self, loaded: Loaded, dimensions: Dimensions) -> _Sized:
+    def _size(self, loaded: Loaded, dimensions: Dimensions) -> Sized:
         device, entry = loaded.device, self._entry
         if self._prepared is None:
             self._prepared = self._prepare(loaded)
@@ -163,7 +161,7 @@ class Function:
         )
         temporaries = tuple(max([0, *(evaluate(size, dimensions) for size in sizes)]) for sizes in entry.temporaries)
         run = device.prepare(self._schedule(loaded, entry.launches, dimensions, temporaries, self._prepared))
-        return _Sized(device, run, outputs, self._fault_word(device, entry.launches))
+        return Sized(device, run, outputs, self._fault_word(device, entry.launches))
 
     def _prepare(self, loaded: Loaded) -> list[Array]:
         device, entry = loaded.device, self._entry
