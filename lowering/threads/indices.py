@@ -20,6 +20,8 @@ class Indices:
         self.type, self.thread = integer(width), thread
         self._constants: dict[ir.Attribute, ir.Value] = {}
         self.at_entry = ir.InsertionPoint(Term.constant(0, self.type).value.owner)
+        # In a loop where so many threads do the work of more, in rounds: their number, and the loop's index.
+        self.rounds: tuple[int, Expr] | None = None
         self._values: dict[str, ir.Value] = {}
         self._variables: dict[ir.Value, Expr] = {}
         self._cache: ChainMap[Hashable, ir.Value] = ChainMap()
@@ -42,6 +44,8 @@ class Indices:
         return self._variables[value]
 
     def digit(self, stride: int, count: int) -> Expr:
+        if self.rounds and stride * count > (threads := self.rounds[0]):
+            return self.digit(stride, threads // stride) + self.rounds[1] * (threads // stride)
         if (name := f"#digit{stride}x{count}") not in self._values:
             with self.at_entry:
                 shifted = Term(self.thread) >> stride.bit_length() - 1

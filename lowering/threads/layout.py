@@ -71,9 +71,9 @@ def blocked(threads: tuple[int, int], runs: tuple[int, int], along: int) -> Layo
     return Layout(rows, columns, along)
 
 
-def for_copying(shape: tuple[int, ...], threads: int, run: int, along: int) -> Layout:
+def for_copying(shape: tuple[int, ...], threads: int, run: int, along: int, rounds: int = 1) -> Layout:
     """A layout that covers any shape with wide accesses along one axis. Spare threads repeat the work of others."""
     run = math.gcd(run, shape[along])
     near = math.gcd(threads, shape[along] // run)
-    far = math.gcd(threads // near, shape[1 - along])
+    far = math.gcd(threads * rounds // near, shape[1 - along])
     return blocked((far, near), (1, run), 1) if along else blocked((near, far), (run, 1), 0)

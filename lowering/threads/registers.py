@@ -100,7 +100,19 @@ class Mover:
         return [window.origin[a] + self.indices.start(layout[a], window.shape[a]) + place[a] for a in (0, 1)]
 
     def position(self, window: Window, layout: Layout, place: Place) -> Expr:
-        return window.position.substitute(dict(zip(AXES, self.coordinates(window, layout, place), strict=True)))
+        return self._at(window.position, self.coordinates(window, layout, place))
+
+    def _at(self, expr: Expr, coordinates: Sequence[Expr]) -> Expr:
+        """Where both axes are divided up, as in a convolution, each one's share is computed once for all places."""
+        at = dict(zip(AXES, coordinates, strict=True))
+        if not all(any(name in quotient.numerator.names for quotient in expr.quotients) for name in AXES):
+            return expr.substitute(at)
+        shares = [expr.substitute({other: 0}) for other in AXES[::-1]]
+        shares[1] -= expr.substitute(dict.fromkeys(AXES, 0))
+        if shares[0] + shares[1] != expr or GATHERED in expr.names:
+            return expr.substitute(at)
+        first, second = (self.indices.emit(share.substitute(at)) for share in shares)
+        return self.indices.variable(self.indices.binary("arith.addi", first, second))
 
     def inside(self, window: Window, layout: Layout, place: Place) -> ir.Value | None:
         """Whether a place lies inside the matrix; None if it always does."""
@@ -109,13 +121,12 @@ class Mover:
             first = place[axis] - place[axis] % math.gcd(window.granule(axis), layout[axis].run)
             tests.append((self.coordinates(window, layout, (first, first))[axis], window.extent[axis]))
         if window.guards:
-            at = dict(zip(AXES, self.coordinates(window, layout, place), strict=True))
-            tests += [(x.substitute(at), limit) for x, limit in window.guards]
+            tests += [(self._at(x, self.coordinates(window, layout, place)), limit) for x, limit in window.guards]
         # A negative number is a large one when compared unsigned.
         needed = [self.indices.is_below(x, n) for x, n in tests if not (x.is_non_negative() and x.is_below(n))]
         return reduce(partial(self.indices.binary, "arith.andi"), needed) if needed else None
 
-    def _vector_length(self, window: Window, layout: Layout, element: ir.Type) -> int:
+    def vector_length(self, window: Window, layout: Layout, element: ir.Type) -> int:
         axis = layout.along
         length = math.gcd(
             layout[axis].run, VECTOR_BYTES // byte_width(element), window.granule(axis), window.shape[axis]
@@ -139,8 +150,8 @@ class Mover:
         self, memory: ir.Value, element: ir.Type, window: Window, layout: Layout, gathered: Registers | None = None
     ) -> tuple[Registers, Callable[[], None]]:
         """The loaded tile, and a function that issues all its loads at once, so that their delays overlap."""
-        layout = max(layout, layout.turned(), key=lambda each: self._vector_length(window, each, element))
-        length = self._vector_length(window, layout, element)
+        layout = max(layout, layout.turned(), key=lambda each: self.vector_length(window, each, element))
+        length = self.vector_length(window, layout, element)
         if gathered and any(len(set(map(gathered.at, run))) > 1 for run in layout.runs(window.shape, length)):
             length = 1
         unit, per_unit = self._unit(element, length)
@@ -182,8 +193,8 @@ class Mover:
         return list(map(or_zero, self.machine.load(memory, unit, safe, count)))
 
     def store(self, tile: Registers, memory: ir.Value, element: ir.Type, window: Window, layout: Layout) -> None:
-        layout = max(layout, layout.turned(), key=lambda each: self._vector_length(window, each, element))
-        length = self._vector_length(window, layout, element)
+        layout = max(layout, layout.turned(), key=lambda each: self.vector_length(window, each, element))
+        length = self.vector_length(window, layout, element)
         unit, per_unit = self._unit(element, length)
         # An axis of size one is held by many threads, of which the first writes it.
         repeats = sum((self.indices.start(layout[a], 2) for a in (0, 1) if window.shape[a] == 1), Expr.of(0))

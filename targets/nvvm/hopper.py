@@ -6,6 +6,8 @@ by TMA where it can. The other warpgroups run the rest, and meet a stage as a wa
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from mlir import ir
@@ -14,6 +16,7 @@ from mlir.dialects import llvm, nvvm, scf
 from ferrule.dialect.definition import walk
 from ferrule.dialect.expr import ZERO, Expr
 from ferrule.lowering.nodes import element_of
+from ferrule.lowering.scheduling.sizing import power_of_two
 from ferrule.lowering.threads.emitter import Emitter, operations, shape_of
 from ferrule.lowering.threads.layout import Layout, for_copying
 from ferrule.lowering.threads.registers import VECTOR_BYTES, Registers, Window
@@ -29,6 +32,7 @@ from ferrule.targets.nvvm.wgmma import WARPGROUP
 
 # Registers for each feeding and each multiplying thread, by whether the feeder computes tiles itself.
 REGISTERS = {False: (40, 232), True: (104, 200)}
+WORD_BYTES, ELEMENTS_PER_ROUND = 4, 32
 STORE_BUFFERS, STORE_ROWS, STORE_COLUMNS = 2, 16, 64
 
 
@@ -204,14 +208,43 @@ class HopperEmitter(Emitter):
                         self.maps.load(transfer, tile, ring.barrier(FULL, slot))
         else:
             self.computed.add(op.operation)
-            model = self.slot_tiles[op.operation][0]
-            with self.staging_in(for_copying(model.shape, WARPGROUP, VECTOR_BYTES // model.itemsize, model.along)):
-                for inner in operations(op.body)[:-1]:
-                    super().emit_op(inner)
-                tiles = self._slot_tiles(op, ring.acquire(EMPTY))
-                self.swizzled.write(tiles, self.layout, [self.tiles[value] for value in op.yielded])
+            self._compute_stage(op)
             fence_shared_memory()
             ring.arrive(FULL)
+
+    def _compute_stage(self, op: ops.Stage) -> None:
+        """Fill a slot with ordinary loads and stores, in as many rounds as it takes to stay within the registers."""
+        ring, model = self.rings[op.operation], self.slot_tiles[op.operation][0]
+        body, run = operations(op.body)[:-1], VECTOR_BYTES // model.itemsize
+        widest = for_copying(model.shape, WARPGROUP, run, model.along)
+        loads = [
+            ops.Load(inner) for inner in body if inner.name == ops.Load.name and shape_of(inner.result) == model.shape
+        ]
+        if any(self.mover.vector_length(self.window(x, x.result), widest, element_of(x.result)) == 1 for x in loads):
+            run = WORD_BYTES // model.itemsize  # Single elements coalesce only if neighbours take neighbouring ones.
+        per_round = ELEMENTS_PER_ROUND * (2 if run > 2 and len(op.yielded) == 1 else 1)
+        rounds = math.gcd(power_of_two(math.prod(model.shape) / WARPGROUP / per_round, 1, 64), model.lines // 8)
+        layout = for_copying(model.shape, WARPGROUP, run, model.along, rounds)
+        rounds = max(math.prod(digit.count for axis in (0, 1) for digit in layout[axis].digits) // WARPGROUP, 1)
+
+        def fill(acquire: Callable[[], Expr]) -> None:
+            with self.staging_in(layout):
+                for inner in body:
+                    Emitter.emit_op(self, inner)
+                self.swizzled.write(
+                    self._slot_tiles(op, acquire()), layout, [self.tiles[value] for value in op.yielded]
+                )
+
+        if rounds == 1:  # The loads can then be under way during the wait.
+            return fill(lambda: ring.acquire(EMPTY))
+        slot, loop = ring.acquire(EMPTY), scf.ForOp(*map(self.indices.constant, (0, rounds, 1)))
+        with self.inside(loop.body):
+            self.indices.rounds = WARPGROUP, self.indices.variable(loop.induction_variable, bound=rounds)
+            fill(lambda: slot)
+            self.indices.rounds = None
+            scf.yield_([])
+        loop.attributes["loop_annotation"] = ir.Attribute.parse("#llvm.loop_annotation<unroll = <disable = true>>")
+        return None
 
     def _transfers(self, op: ops.Stage) -> list[Transfer] | None:
         if any(inner.name != ops.Load.name for inner in operations(op.body)[:-1]):

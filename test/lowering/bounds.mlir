@@ -49,7 +49,7 @@ func.func @f(%a: tensor<?xf32>, %b: tensor<?xf32>) -> tensor<?xf32> {
 
 // -----
 
-#maps = [affine_map<(i) -> ((i - 3) floordiv 2)>, affine_map<(i) -> (i)>]
+#maps = [affine_map<(i) -> ((3 - i) floordiv 2)>, affine_map<(i) -> (i)>]
 func.func @f(%a: tensor<?xf32>, %b: tensor<?xf32>) -> tensor<?xf32> {
   // expected-error @below {{needs its indexing maps to stay inside the operands, which cannot be shown}}
   %0 = linalg.generic {indexing_maps = #maps, iterator_types = ["parallel"]}

@@ -54,7 +54,7 @@ func.func private @by_hand(%a: tensor<8xf32>) -> (tensor<8xf32> {ferrule.placeme
 }
 
 // Small calls get a schedule of their own, with narrower tiles.
-// HOPPER: func.func private @[[NAME:contract_[0-9]+]]_up_to_{{.*}} ferrule.guard = [{left = "rows"{{.*}}ferrule.stands_in_for = @[[NAME]]
+// HOPPER: func.func private @[[NAME:contract_[0-9]+]]_up_to_{{.*}}ferrule.guard = [{left = "rows"{{.*}}ferrule.stands_in_for = @[[NAME]]
 func.func @named(%a: tensor<?x1024xf32> {ferrule.dims = ["rows", "1024"]}, %b: !t,
                  %start: tensor<?x1024xf32> {ferrule.dims = ["rows", "1024"]}) -> tensor<?x1024xf32> {
   %0 = linalg.matmul ins(%a, %b : tensor<?x1024xf32>, !t) outs(%start : tensor<?x1024xf32>) -> tensor<?x1024xf32>
