@@ -11,6 +11,7 @@ import numpy as np
 
 from ferrule.runtime.archive import read_program, write_program
 from ferrule.runtime.array import Array, as_tensor, asarray, to_numpy
+from ferrule.runtime.control import ControlFunction
 from ferrule.runtime.devices import open_device
 from ferrule.runtime.dtypes import as_dtype
 from ferrule.runtime.errors import error
@@ -66,7 +67,10 @@ class Executable:
     def __init__(self, program: Program, weights: Mapping[str, Any] | None = None) -> None:
         self.program = program
         self._residence = _Residence(program, {} if weights is None else weights)
-        self.entries = {entry.name: Function(program, entry, self._residence.load) for entry in program.entries}
+        self.entries = {
+            entry.name: (Function if entry.control is None else ControlFunction)(program, entry, self._residence.load)
+            for entry in program.entries
+        }
         self._default = next(iter(self.entries.values())) if len(self.entries) == 1 else self.entries.get("main")
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -97,7 +101,7 @@ class Executable:
 
     @property
     def launches(self) -> tuple[Launch, ...]:
-        """The kernel launches of one call, in order."""
+        """The kernel launches of one call, in order. With branches or loops, each is listed once however often it runs."""
         return self._main().launches
 
     def save(self, path: str | os.PathLike[str]) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import ml_dtypes  # noqa: F401  Registers bfloat16 with NumPy.
 import numpy as np
@@ -14,31 +15,30 @@ from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import dtype_name
 from ferrule.lowering import buffers, functions
 from ferrule.lowering.dataflow import CONDITIONS, Condition
-from ferrule.lowering.functions import GUARD, REQUIRES, SHAPE, SIZE, STANDS_IN_FOR, WEIGHT, Shape
+from ferrule.lowering.functions import GUARD, REQUIRES, SHAPE, SIZE, SKELETON, STANDS_IN_FOR, WEIGHT, Shape
 from ferrule.lowering.target import Target
 from ferrule.lowering.tile.programs import EXTENTS, TILES
+from ferrule.lowering.to_linalg.signless import DTYPE
 from ferrule.runtime import plan
 from ferrule.targets.kernel import INDEX_32_LIMIT, LAUNCH, LAUNCH_SPEC, LaunchSpec
+from ferrule.targets.skeleton import SkeletonReader, plan_size
 
 NESTING = "ferrule.nesting"
 
 
-def _size(size: Expr) -> plan.Size:
-    return size.constant if size.is_constant else str(size)
-
-
 def _sizes(sizes: Shape) -> tuple[plan.Size, ...]:
-    return tuple(map(_size, sizes))
+    return tuple(map(plan_size, sizes))
 
 
 def _requirements(conditions: Sequence[Condition]) -> tuple[plan.Requirement, ...]:
     return tuple(
-        plan.Requirement(_size(c.left), c.relation, _size(c.right), c.reason) for c in dict.fromkeys(conditions)
+        plan.Requirement(plan_size(c.left), c.relation, plan_size(c.right), c.reason) for c in dict.fromkeys(conditions)
     )
 
 
-def _spec(value: ir.Value, shape: Shape) -> plan.TensorSpec:
-    return plan.TensorSpec(_sizes(shape), dtype_name(value.type.element_type))
+def _spec(value: ir.Value, shape: Shape, slot: Mapping[str, ir.Attribute]) -> plan.TensorSpec:
+    dtype = STRING.decode(slot[DTYPE]) if DTYPE in slot else dtype_name(value.type.element_type)
+    return plan.TensorSpec(_sizes(shape), dtype)
 
 
 def _constant_array(op: ir.Operation) -> np.ndarray:
@@ -55,11 +55,13 @@ def _constant_array(op: ir.Operation) -> np.ndarray:
     return np.array(value)
 
 
+def public_functions(module: ir.Module) -> list[ir.Operation]:
+    return list(filter(functions.is_public, functions.children(module.operation, "func.func")))
+
+
 class Packager:
-    def __init__(
-        self, module: ir.Module, target: Target, binaries: Mapping[str, bytes], has_64_bit_indices: bool
-    ) -> None:
-        self.module, self.target, self.binaries, self.has_64_bit_indices = module, target, binaries, has_64_bit_indices
+    def __init__(self, module: ir.Module, target: Target, binaries: Mapping[str, bytes]) -> None:
+        self.module, self.target, self.binaries = module, target, binaries
         self.dispatches = functions.dispatches(module)
         self.distinct_binaries = list(dict.fromkeys(binaries.values()))
         self.alternatives: dict[str, list[int]] = {}
@@ -71,7 +73,10 @@ class Packager:
 
     def program(self) -> plan.Program:
         kernels = tuple(self._kernel(name, dispatch) for name, dispatch in self.dispatches.items())
-        entries = tuple(map(self._entry, functions.entries(self.module)))
+        entries = tuple(
+            self._controlled(function) if SKELETON in function.attributes else self._entry(function)
+            for function in public_functions(self.module)
+        )
         return plan.Program(
             self.target.name, tuple(self.distinct_binaries), kernels, entries, self.weights, self.constants
         )
@@ -83,7 +88,7 @@ class Packager:
         return plan.Kernel(
             name,
             self.distinct_binaries.index(self.binaries[name]),
-            _size(read_attribute(dispatch, TILES, SIZE)),
+            plan_size(read_attribute(dispatch, TILES, SIZE)),
             launch.max_workgroups,
             launch.threads,
             launch.shared_bytes,
@@ -105,7 +110,14 @@ class Packager:
             raise Diagnostic.at(host, f"gives the weight '{name}' another shape or type than an earlier use")
         return plan.Buffer("weight", list(self.weights).index(name))
 
-    def _entry(self, host: ir.Operation) -> plan.Entry:
+    def _controlled(self, skeleton: ir.Operation) -> plan.Entry:
+        reader = SkeletonReader(self.module, skeleton)
+        control, name = reader.read(), functions.symbol(skeleton)
+        stretches = tuple(replace(self._entry(stretch), name=name) for stretch in reader.stretches)
+        return replace(self._signature(skeleton)[0], control=control, stretches=stretches)
+
+    def _signature(self, host: ir.Operation) -> tuple[plan.Entry, dict[ir.Value, plan.Buffer]]:
+        """The entry with no work in it yet, and the buffer of each argument."""
         places: dict[ir.Value, plan.Buffer] = {}
         inputs: list[plan.TensorSpec] = []
         arguments = host.regions[0].blocks[0].arguments
@@ -113,16 +125,26 @@ class Packager:
             arguments, functions.slot_attributes(host), functions.slot_shapes(host), strict=True
         ):
             if WEIGHT in slot:
-                places[value] = self._weight(host, STRING.decode(slot[WEIGHT]), _spec(value, shape))
+                places[value] = self._weight(host, STRING.decode(slot[WEIGHT]), _spec(value, shape, slot))
             else:
                 places[value] = plan.Buffer("input", len(inputs))
-                inputs.append(_spec(value, shape))
+                inputs.append(_spec(value, shape, slot))
+        returned = functions.children(host, "func.return")[0].operands
+        shapes, slots = functions.slot_shapes(host, results=True), functions.slot_attributes(host, results=True)
+        outputs = tuple(map(_spec, returned, shapes, slots))
+        nesting = STRING.decode(host.attributes[NESTING]) if NESTING in host.attributes else None
+        requirements = _requirements(read_attribute(host, REQUIRES, CONDITIONS))
+        name, donations = functions.symbol(host), tuple(plan.Donation(*pair) for pair in buffers.donations(host))
+        return plan.Entry(name, tuple(inputs), outputs, nesting, requirements, (), (), (), (), donations), places
+
+    def _entry(self, host: ir.Operation) -> plan.Entry:
+        entry, places = self._signature(host)
         for op in functions.children(host, "arith.constant"):
             if isinstance(op.result.type, ir.ShapedType):
                 name = f"ferrule.constant.{len(self.constants)}"
                 self.constants[name] = _constant_array(op)
                 places[op.result] = self._weight(
-                    host, name, _spec(op.result, tuple(map(Expr.of, op.result.type.shape)))
+                    host, name, _spec(op.result, tuple(map(Expr.of, op.result.type.shape)), {})
                 )
 
         conditions = list(read_attribute(host, REQUIRES, CONDITIONS))
@@ -139,20 +161,16 @@ class Packager:
             kernel, alternatives = list(self.dispatches).index(callee), tuple(self.alternatives.get(callee, ()))
             launch = plan.Launch(kernel, tuple(places[value] for value in tensors), sources, alternatives)
             (preparations if slots[0][0] == "prepared" else launches).append(launch)
-            conditions += [] if self.has_64_bit_indices else self._index_limits(self.dispatches[callee])
+            conditions += [] if self.target.has_64_bit_indices else self._index_limits(self.dispatches[callee])
 
-        returned = functions.children(host, "func.return")[0].operands
-        return plan.Entry(
-            functions.symbol(host),
-            tuple(inputs),
-            tuple(map(_spec, returned, functions.slot_shapes(host, results=True))),
-            STRING.decode(host.attributes[NESTING]) if NESTING in host.attributes else None,
-            _requirements(conditions),
-            tuple(_sizes(tuple(sizes)) for sizes in read_attribute(host, buffers.TEMPORARIES, buffers.TEMPORARY_SIZES)),
-            tuple(size.constant for size in read_attribute(host, buffers.PREPARED, buffers.PREPARED_SIZES)),
-            tuple(preparations),
-            tuple(launches),
-            tuple(plan.Donation(*pair) for pair in buffers.donations(host)),
+        temporaries = read_attribute(host, buffers.TEMPORARIES, buffers.TEMPORARY_SIZES)
+        return replace(
+            entry,
+            requirements=_requirements(conditions),
+            temporaries=tuple(_sizes(tuple(sizes)) for sizes in temporaries),
+            prepared=tuple(size.constant for size in read_attribute(host, buffers.PREPARED, buffers.PREPARED_SIZES)),
+            preparations=tuple(preparations),
+            launches=tuple(launches),
         )
 
     def _index_limits(self, dispatch: ir.Operation) -> list[Condition]:

@@ -15,7 +15,7 @@ from ferrule.lowering.target import Target
 from ferrule.runtime.plan import Program
 from ferrule.targets import cpu
 from ferrule.targets.nvvm import binary as nvvm
-from ferrule.targets.packaging import Packager
+from ferrule.targets.packaging import Packager, public_functions
 from ferrule.targets.spirv import binary as spirv
 from ferrule.targets.spirv import legalize  # noqa: F401
 from ferrule.targets.spirv.machine import WGPU
@@ -23,10 +23,12 @@ from ferrule.targets.spirv.machine import WGPU
 import_all("ferrule.lowering")
 
 COMMON_STAGES = {
-    "ferrule": ("ferrule-verify", "ferrule-cleanup"),
+    "ferrule": ("ferrule-verify", "ferrule-cleanup", "ferrule-slice-products"),
     "linalg": ("ferrule-to-linalg",),
     "dispatch": (
         "ferrule-generalize",
+        "ferrule-outline-stretches",
+        "ferrule-split-reductions",
         "ferrule-prepare-operands",
         "ferrule-fuse",
         "ferrule-plan-buffers",
@@ -41,14 +43,11 @@ COMMON_STAGES = {
 class Backend:
     stages: Mapping[str, tuple[str, ...]]
     binaries: Callable[[ir.Module], dict[str, bytes]]
-    has_64_bit_indices: bool = True
 
 
 BACKENDS = {
     "cuda": Backend({"nvvm": ("ferrule-to-nvvm",), "ptx": ()}, nvvm.binaries),
-    "wgpu": Backend(
-        {"spirv": ("ferrule-legalize-spirv", "ferrule-to-spirv")}, spirv.binaries, has_64_bit_indices=False
-    ),
+    "wgpu": Backend({"spirv": ("ferrule-legalize-spirv", "ferrule-to-spirv")}, spirv.binaries),
     "cpu": Backend({"llvm": ("ferrule-to-llvm",)}, cpu.binaries),
 }
 TARGETS = {target.name: target for target in (*nvvm.TARGETS, WGPU, cpu.CPU)}
@@ -90,7 +89,7 @@ def build(module: ir.Module, target: Target) -> Program:
     """Compile a module of any stage, using it up."""
     backend = _backend(target)
     _run_passes(module, target, list(backend.stages)[-1], None)
-    if not functions.entries(module):
+    if not public_functions(module):
         raise Diagnostic("the module has no public function to compile", module.operation.location)
     binaries = backend.binaries(module) if functions.dispatches(module) else {}
-    return Packager(module, target, binaries, backend.has_64_bit_indices).program()
+    return Packager(module, target, binaries).program()

@@ -1,0 +1,190 @@
+"""Calling an entry that has branches or loops: the host follows them, and each stretch between is one replay."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import heappop
+
+from ferrule.runtime.array import Alias, Array, Fault, Form, inherited_faults
+from ferrule.runtime.donation import consume, next_fault, retain_repeated
+from ferrule.runtime.function import Function, Loaded, _Sized
+from ferrule.runtime.plan import Block, Branch, Call, Entry, Program, Repeat, While
+from ferrule.runtime.sizes import Dimensions, evaluate
+
+
+class _Frame:
+    """The arrays of one call, by number. Its stretches share a fault word, so a loop has none to wait for."""
+
+    def __init__(self, function: str, faults: list[Fault]) -> None:
+        self.arrays: dict[int, Array] = {}
+        self.function, self.faults, self.fault_handle = function, faults, 0
+
+    def open_fault(self, form: Form) -> int:
+        self.faults.append(next_fault(self.faults, self.function, form))
+        self.fault_handle = self.faults[-1].handle
+        return self.fault_handle
+
+    def decide(self, predicate: Array) -> bool:
+        """Wait for a predicate. After a fault it might be anything, so that is raised first."""
+        view = Alias(predicate)
+        view._faults = tuple(self.faults)
+        holds = bool(view)
+        self.faults, self.fault_handle = [], 0
+        return holds
+
+
+_Step = Callable[[_Frame], None]
+_Block = Callable[[_Frame, Sequence[Array]], list[Array]]
+
+
+class _Stretch(Function):
+    def at(self, dimensions: Dimensions) -> _Sized:
+        shapes = [tuple(evaluate(size, dimensions) for size in spec.shape) for spec in self._entry.inputs]
+        return self._size(self._load(), self.signature.bind(shapes))
+
+
+class _Call:
+    """A stretch is made ready when it is first reached, so what it requires of the sizes binds only if it runs."""
+
+    def __init__(self, step: Call, stretch: _Stretch, dimensions: Dimensions) -> None:
+        self._step, self._stretch, self._dimensions = step, stretch, dimensions
+
+    @cached_property
+    def _ready(self) -> tuple[_Sized, list[tuple[int, Form, int | None]]]:
+        """Also each output's number and form, and the array whose buffer it takes over."""
+        sized, step = self._stretch.at(self._dimensions), self._step
+        donors = [None if donor is None else step.inputs[donor] for donor in self._stretch._donors]
+        return sized, list(zip(step.outputs, sized.outputs, donors, strict=True))
+
+    def run(self, frame: _Frame) -> None:
+        """Every step of a loop ends here, so this is written for speed."""
+        (sized, outputs), arrays = self._ready, frame.arrays
+        handles = [arrays[number]._handle for number in self._step.inputs]
+        for number, form, donor in outputs:
+            if donor is None:
+                array = Array(form, heappop(form.idle) if form.idle else sized.device.take(form.capacity))
+            else:
+                array = arrays[donor]
+                array._form = form
+            arrays[number] = array
+            handles.append(array._handle)
+        if resident := self._stretch._resident_faults:
+            frame.faults += set(resident).difference(frame.faults)
+        handles.append(0 if sized.fault_word is None else frame.fault_handle or frame.open_fault(sized.fault_word))
+        sized.run(tuple(handles))
+
+
+def _mentions(step: Call | Branch | Repeat | While) -> Iterator[int]:
+    """The arrays that a step or its blocks use or make."""
+    yield from (*((step.predicate,) if isinstance(step, Branch) else step.inputs), *step.outputs)
+    for block in vars(step).values():
+        if isinstance(block, Block):
+            yield from (*block.results, *(number for inner in block.steps for number in _mentions(inner)))
+
+
+@dataclass(frozen=True)
+class _Interpreter:
+    """Turns blocks and steps into closures, for one set of sizes."""
+
+    stretches: Sequence[_Stretch]
+    dimensions: Dimensions
+
+    def block(self, block: Block) -> _Block:
+        own = {*block.arguments, *(number for step in block.steps for number in step.outputs)}
+        last_use = {number: position for position, step in enumerate(block.steps) for number in _mentions(step)}
+        releases: list[list[int]] = [[] for _ in range(len(block.steps) + 1)]
+        for number in own:
+            releases[-1 if number in block.results else last_use.get(number, -1)].append(number)
+        steps = list(zip(map(self._step, block.steps), releases, strict=False))
+
+        def run(frame: _Frame, arguments: Sequence[Array]) -> list[Array]:
+            arrays = frame.arrays
+            arrays.update(zip(block.arguments, arguments, strict=True))
+            for step, released in steps:
+                step(frame)
+                for number in released:
+                    arrays.pop(number, None)
+            results = [arrays[number] for number in block.results]
+            for number in releases[-1]:
+                del arrays[number]
+            return results
+
+        return run
+
+    def _step(self, step: Call | Branch | Repeat | While) -> _Step:
+        match step:
+            case Call():
+                return _Call(step, self.stretches[step.stretch], self.dimensions).run
+            case Branch():
+                return self._branch(step)
+            case Repeat():
+                return self._repeat(step)
+        return self._while(step)
+
+    def _branch(self, step: Branch) -> _Step:
+        then, otherwise = self.block(step.then), self.block(step.otherwise)
+
+        def run(frame: _Frame) -> None:
+            taken = then if frame.decide(frame.arrays[step.predicate]) else otherwise
+            frame.arrays.update(zip(step.outputs, taken(frame, ()), strict=True))
+
+        return run
+
+    def _repeat(self, step: Repeat) -> _Step:
+        body, count = self.block(step.body), evaluate(step.count, self.dimensions)
+
+        def run(frame: _Frame) -> None:
+            state = [frame.arrays.pop(number) for number in step.inputs]
+            for _ in range(count):
+                state = body(frame, state)
+            frame.arrays.update(zip(step.outputs, state, strict=True))
+
+        return run
+
+    def _while(self, step: While) -> _Step:
+        test, body = self.block(step.test), self.block(step.body)
+
+        def run(frame: _Frame) -> None:
+            state = test(frame, [frame.arrays.pop(number) for number in step.inputs])
+            while frame.decide(state.pop(0)):
+                state = test(frame, body(frame, state))
+            frame.arrays.update(zip(step.outputs, state, strict=True))
+
+        return run
+
+
+@dataclass(frozen=True, slots=True)
+class _SizedControl(_Sized):
+    follow: _Block
+
+
+class ControlFunction(Function):
+    """An entry with `control`. Its `launches` lists each launch once, whether it runs never or many times."""
+
+    def __init__(self, program: Program, entry: Entry, load: Callable[[], Loaded]) -> None:
+        super().__init__(program, entry, load)
+        self._stretches = [_Stretch(program, stretch, load) for stretch in entry.stretches]
+        self.launches = tuple(launch for stretch in entry.stretches for launch in stretch.launches)
+
+    def _size(self, loaded: Loaded, dimensions: Dimensions) -> _Sized:
+        assert self._entry.control is not None
+        sized, follow = super()._size(loaded, dimensions), _Interpreter(self._stretches, dimensions).block
+        return _SizedControl(sized.device, sized.run, sized.outputs, sized.fault_word, follow(self._entry.control))
+
+    def _launch(self, sized: _Sized, inputs: Sequence[Array]) -> list[Array]:
+        assert isinstance(sized, _SizedControl)
+        faults = [fault for array in inputs for fault in array._faults]
+        frame = _Frame(self._entry.name, list(inherited_faults([*self._resident_faults, *faults])))
+        faults.clear()  # A fault's word is reused only if nothing else holds it.
+        arguments, held = list(inputs), retain_repeated(inputs, self._donated, self.signature)
+        for position, array in enumerate(inputs):
+            if held and position not in self._donated:
+                arguments[position] = array.retained()
+        for position in self._donated:
+            arguments[position] = Array(inputs[position]._form, consume(inputs[position], self._entry.name))
+        outputs = sized.follow(frame, arguments)
+        for array, form in zip(outputs, sized.outputs, strict=True):
+            array._form, array._faults = form, tuple(frame.faults)  # Stretches know no unsigned types.
+        return outputs
