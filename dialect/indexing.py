@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.dialect.definition import INT, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.tensor_op import FERRULE, SizedOp, TensorOp, require_axes, require_dtype, require_shape
-from ferrule.dialect.types import INTEGERS, NUMBERS, Shape, TensorType, sizes_agree
+from ferrule.dialect.types import FLOATS, INDICES, Shape, TensorType, sizes_agree
 
 
 @FERRULE.op("iota")
@@ -19,7 +19,7 @@ class Iota(SizedOp):
     def rule(axis: int, shape: Shape, dtype: str) -> TensorType:
         result = TensorType(shape, dtype)
         require_shape(shape)
-        require_dtype(result, INTEGERS, "a result")
+        require_dtype(result, INDICES, "a result")
         require_axes([axis], result)
         return result
 
@@ -33,7 +33,7 @@ class Size(TensorOp):
     @staticmethod
     def rule(dtype: str) -> TensorType:
         result = TensorType((), dtype)
-        require_dtype(result, NUMBERS, "a result")
+        require_dtype(result, FLOATS + INDICES, "a result")
         return result
 
 
@@ -47,7 +47,7 @@ class Gather(TensorOp):
 
     @staticmethod
     def rule(x: TensorType, indices: TensorType, axis: int) -> TensorType:
-        require_dtype(indices, INTEGERS, "indices")
+        require_dtype(indices, INDICES, "indices")
         require_axes([axis], x)
         return TensorType(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
 
@@ -65,7 +65,7 @@ class GatherAlong(TensorOp):
 
     @staticmethod
     def rule(x: TensorType, indices: TensorType, axis: int) -> TensorType:
-        require_dtype(indices, INTEGERS, "indices")
+        require_dtype(indices, INDICES, "indices")
         require_axes([axis], x)
         others = x.other_axes([axis])
         if indices.rank != x.rank or not sizes_agree(x.sizes(others), indices.sizes(others)):

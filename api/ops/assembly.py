@@ -11,9 +11,8 @@ from ferrule.context import user_error
 from ferrule.dialect.expr import ONE, ZERO, Expr, product
 from ferrule.dialect.shape import Insert
 from ferrule.dimension import as_int, as_sequence, as_shape, as_size
-from ferrule.ops import elementwise
 from ferrule.ops.creation import count_along, index_dtype, size_value
-from ferrule.ops.elementwise import clip, logical_and, minimum, where
+from ferrule.ops.elementwise import clip, logical_and, maximum, minimum, where
 from ferrule.ops.indexing import take
 from ferrule.ops.operation import as_axes, as_axis, operation
 from ferrule.ops.shape import cut, expand_dims, flattened, resized, with_shape
@@ -131,11 +130,11 @@ def _padded_sources(mode: str, length: Expr, low: Expr, high: Expr) -> Tracer:
     if mode == "edge" or length == 1:
         return clip(position, 0, size_value(length - 1, dtype))
     period = {"wrap": length, "symmetric": 2 * length, "reflect": 2 * length - 2}[mode]
-    cycle = elementwise.maximum(size_value(period, dtype), 1)
+    cycle = maximum(size_value(period, dtype), 1)
     if low.is_below(period + 1) and (length + high).is_below(2 * period + 1):  # Spares each element a division.
         position = where(position < 0, position + cycle, where(position < cycle, position, position - cycle))
     else:
-        position = elementwise.remainder(position, cycle)
+        position = position % cycle
     return position if mode == "wrap" else minimum(position, cycle - int(mode == "symmetric") - position)
 
 

@@ -14,13 +14,11 @@ import numpy as np
 from ferrule.context import user_error
 from ferrule.dialect.expr import ONE, Expr
 from ferrule.dialect.indexing import Gather, GatherAlong
-from ferrule.dialect.types import INTEGERS, format_shape
 from ferrule.dimension import Dimension, as_size
-from ferrule.ops.creation import count_along, index_dtype, size_value
-from ferrule.ops.elementwise import logical_and, where
 from ferrule.ops.operation import as_axis, operation
 from ferrule.ops.shape import counts_from_end, cut, flattened, permute, resized, with_shape
-from ferrule.promotion import as_array, broadcast, broadcast_shapes, convert
+from ferrule.ops.updates import slice_indices
+from ferrule.promotion import as_array, broadcast, broadcast_shapes, widen_indices
 from ferrule.tracer import Tracer
 
 ARRAY = "array"  # Stands for an array in a key.
@@ -34,13 +32,13 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tracer:
     """
     x = as_array(x)
     x, axis = (flattened(x), 0) if axis is None else (x, as_axis(axis, x))
-    return x.trace.apply(Gather, x=x, indices=as_array(indices), axis=axis)
+    return x.trace.apply(Gather, x=x, indices=widen_indices(as_array(indices)), axis=axis)
 
 
 @operation("axis")
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tracer:
     """From each line of `x` along an axis, the entries that the same line of `indices` names. Other axes broadcast."""
-    x, indices = as_array(x), as_array(indices)
+    x, indices = as_array(x), widen_indices(as_array(indices))
     x, axis = (flattened(x), 0) if axis is None else (x, as_axis(axis, x))
     if indices.ndim != x.ndim:
         raise user_error(ValueError, f"needs indices with as many axes as {x.type}, not {indices.type}")
@@ -50,31 +48,17 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tracer:
 
 
 @operation("size", "axis")
-def dynamic_slice(x: Any, start: Any, size: Any, axis: int) -> Tracer:
+def dynamic_slice(x: Any, start: Any, size: Any, axis: int = 0) -> Tracer:
     """`size` entries along an axis, from a run-time `start`: a scalar, or one for each entry of axis 0.
 
     A negative start counts from the end. The slice is never clamped: one that leaves the axis raises IndexError.
     """
-    x, first, count = as_array(x), as_array(start), as_size(size)
+    x = as_array(x)
     axis = as_axis(axis, x)
-    length = x.type.shape[axis]
-    if first.type.dtype not in INTEGERS:
-        raise user_error(TypeError, f"`start` must hold integers, not {first.type}")
-    if first.ndim and (axis == 0 or first.type.shape != x.type.shape[:1]):
-        rows = "" if axis == 0 else f" or of shape {format_shape(x.type.shape[:1])}"
-        raise user_error(ValueError, f"on axis {axis} of {x.type}, `start` must be a scalar{rows}, not {first.type}")
-    if count.is_below(0) or length.is_below(count):
-        raise user_error(ValueError, f"cannot take {count} entries of axis {axis} of {x.type}")
-
-    dtype = "int64" if first.type.dtype == "int64" else index_dtype(length)
-    is_signed, first, end = first.dtype.kind == "i", convert(first, dtype), size_value(length, dtype)
-    first = where(first < 0, first + end, first) if is_signed else first
-    first = where(logical_and(first >= 0, first <= end - size_value(count, dtype)), first, end)
-    if not first.ndim:
-        return take(x, first + count_along(0, (count,), dtype), axis)
-    rows_first = with_shape(first, x.type.shape[:1] + (ONE,) * (x.ndim - 1))
-    window = tuple(count if each == axis else ONE for each in range(x.ndim))
-    return take_along_axis(x, rows_first + count_along(axis, window, dtype), axis)
+    indices = slice_indices(x, start, as_size(size), axis)
+    if indices.ndim == 1:
+        return take(x, indices, axis)
+    return take_along_axis(x, with_shape(indices, indices.type.shape + (ONE,) * (x.ndim - indices.ndim)), axis)
 
 
 def _is_position(entry: Any) -> bool:
@@ -129,6 +113,12 @@ def windows_of(x: Tracer, key: tuple[Any, ...]) -> tuple[dict[int, slice | Expr]
     return windows, [axis for axis, entry in per_axis if entry is ARRAY]
 
 
+def arrays_go_first(key: tuple[Any, ...]) -> bool:
+    """As in NumPy, the arrays' axes lead the result if anything stands between the key's arrays and integers."""
+    places = [place for place, entry in enumerate(key) if entry is ARRAY or _is_position(entry)]
+    return places[-1] - places[0] >= len(places)
+
+
 @operation("key")
 def index(x: Any, key: tuple[Any, ...], *arrays: Any) -> Tracer:
     x = as_array(x)
@@ -141,9 +131,7 @@ def index(x: Any, key: tuple[Any, ...], *arrays: Any) -> Tracer:
         return x
 
     axes = [axis for axis, (entry, _) in enumerate(kept) if entry is ARRAY]
-    # As in NumPy, the arrays' axes go first if anything stands between the arrays and integers of the key.
-    places = [place for place, entry in enumerate(key) if entry is ARRAY or _is_position(entry)]
-    if places[-1] - places[0] >= len(places):
+    if arrays_go_first(key):
         return _look_up(permute(x, [*axes, *x.type.other_axes(axes)]), 0, arrays)
     return _look_up(x, axes[0], arrays)
 

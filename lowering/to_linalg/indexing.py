@@ -50,10 +50,8 @@ def lower_size(op: Size) -> ir.Value:
     return generate([], element, [], join)
 
 
-def _position(index: ir.Value, dtype: str, length: int | ir.Value) -> ir.Value:
+def _position(index: ir.Value, length: int | ir.Value) -> ir.Value:
     """An index counted from the front. The length is added as an `index`, since the index's type may not hold it."""
-    if dtype.startswith("uint"):
-        return emit("arith.index_castui", [index], ir.IndexType.get())
     is_negative = compare("lt", index, constant(0, index.type))
     position = emit("arith.index_cast", [index], ir.IndexType.get())
     return emit("arith.select", [is_negative, emit("arith.addi", [position, as_index(length)]), position])
@@ -70,7 +68,7 @@ def lower_gather(op: Gather | GatherAlong) -> ir.Value:
         loops = range(len(sizes))
 
     def read(index: ir.Value) -> ir.Value:
-        position = _position(index, op.type_of(op.indices).dtype, source[axis])
+        position = _position(index, source[axis])
         before, after = map(_loop_index, range(axis)), map(_loop_index, range(end, len(sizes)))
         return emit("tensor.extract", [op.x, *before, position, *after], element)
 

@@ -10,11 +10,12 @@ from mlir import ir
 from ferrule.dialect import elementwise as ops
 from ferrule.dialect.definition import Op
 from ferrule.dialect.reduction import DotGeneral, Reduce
-from ferrule.dialect.types import FLOATS, accumulator, element_type, itemsize
+from ferrule.dialect.types import FLOATS, UNSIGNED, accumulator, integer_range
 from ferrule.lowering.to_linalg.builders import constant, convert, filled, generic, lowers, map_elements, sizes_of
 from ferrule.lowering.to_linalg.elementwise import apply_scalar
+from ferrule.lowering.to_linalg.signless import declared_dtype, is_unsigned, signless_type
 
-_COMBINERS: dict[str, type[Op]] = {
+COMBINERS: dict[str, type[Op]] = {
     "sum": ops.Add,
     "prod": ops.Multiply,
     "max": ops.Maximum,
@@ -24,28 +25,29 @@ _COMBINERS: dict[str, type[Op]] = {
 }
 
 
-def _identity(kind: str, dtype: str) -> ir.Value:
-    limit = math.inf if dtype in FLOATS else 2 ** (8 * itemsize(dtype) - 1)
-    value = {"sum": 0, "prod": 1, "max": -limit, "min": limit - 1, "any": 0, "all": 1}[kind]
-    return constant(value, element_type(dtype))
+def identity(kind: str, dtype: str) -> ir.Value:
+    limits = (-math.inf, math.inf) if dtype in FLOATS else (0, 1) if dtype == "bool" else integer_range(dtype)
+    lowest, highest = (0, -1) if dtype in UNSIGNED else limits  # A signless constant spells all ones as -1.
+    value = {"sum": 0, "prod": 1, "max": lowest, "min": highest, "any": 0, "all": 1}[kind]
+    return constant(value, signless_type(dtype))
 
 
-def _narrow(total: ir.Value, dtype: str) -> ir.Value:
-    if total.type.element_type == element_type(dtype):
+def narrow(total: ir.Value, dtype: str) -> ir.Value:
+    if total.type.element_type == signless_type(dtype):
         return total
-    return map_elements([total], element_type(dtype), lambda x: convert(x, dtype))
+    return map_elements([total], signless_type(dtype), lambda x: convert(x, dtype))
 
 
 @lowers(Reduce)
 def lower_reduce(op: Reduce) -> ir.Value:
-    source = op.type_of(op.x)
-    wide, kept = accumulator(source.dtype), source.other_axes(op.axes)
+    source, dtype = op.type_of(op.x), declared_dtype(op.operation, op.x)
+    wide, kept = accumulator(dtype), source.other_axes(op.axes)
     total = generic(
         [(op.x, range(source.rank))],
-        (filled(sizes_of(op.x, kept), _identity(op.kind, wide)), kept),
-        lambda x, so_far: apply_scalar(_COMBINERS[op.kind], so_far, convert(x, wide)),
+        (filled(sizes_of(op.x, kept), identity(op.kind, wide)), kept),
+        lambda x, so_far: apply_scalar(COMBINERS[op.kind], so_far, convert(x, wide), unsigned=dtype in UNSIGNED),
     )
-    return _narrow(total, source.dtype)
+    return narrow(total, dtype)
 
 
 @lowers(DotGeneral)
@@ -62,12 +64,13 @@ def lower_dot_general(op: DotGeneral) -> ir.Value:
         return [loops[axis] for axis in sorted(loops)]
 
     def multiply_add(a: ir.Value, b: ir.Value, so_far: ir.Value) -> ir.Value:
-        return apply_scalar(ops.Add, so_far, apply_scalar(ops.Multiply, convert(a, wide), convert(b, wide)))
+        factors = (convert(x, wide, is_unsigned(op.operation, op.lhs)) for x in (a, b))
+        return apply_scalar(ops.Add, so_far, apply_scalar(ops.Multiply, *factors))
 
     sizes = sizes_of(op.lhs, [*op.lhs_batch, *lhs_free]) + sizes_of(op.rhs, rhs_free)
     inputs = [
         (op.lhs, access(op.lhs_batch, lhs_free, len(op.lhs_batch), op.lhs_contracting)),
         (op.rhs, access(op.rhs_batch, rhs_free, result.rank - len(rhs_free), op.rhs_contracting)),
     ]
-    total = generic(inputs, (filled(sizes, _identity("sum", wide)), range(result.rank)), multiply_add)
-    return _narrow(total, result.dtype)
+    total = generic(inputs, (filled(sizes, identity("sum", wide)), range(result.rank)), multiply_add)
+    return narrow(total, result.dtype)

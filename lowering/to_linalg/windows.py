@@ -13,7 +13,7 @@ from ferrule.dialect.windows import Convolution, ReduceWindow, window_count
 from ferrule.lowering.affine import materialize, to_affine_map
 from ferrule.lowering.to_linalg.builders import Size, convert, empty, filled, generic, lowers, size_of, sizes_of
 from ferrule.lowering.to_linalg.elementwise import apply_scalar
-from ferrule.lowering.to_linalg.reduction import _COMBINERS, _identity, _narrow
+from ferrule.lowering.to_linalg.reduction import COMBINERS, identity, narrow
 
 
 def _window_counts(op: Convolution | ReduceWindow, window: Sequence[int]) -> list[Size]:
@@ -62,7 +62,7 @@ def lower_convolution(op: Convolution) -> ir.Value:
         return apply_scalar(ops.Add, so_far, apply_scalar(ops.Multiply, convert(a, wide), convert(b, wide)))
 
     filters = op.filters, [1, 2, *range(rank, 2 * rank - 2)]
-    return _narrow(_slide(op, [0, 1, rank], filters, filled(sizes, _identity("sum", wide)), multiply_add), result.dtype)
+    return narrow(_slide(op, [0, 1, rank], filters, filled(sizes, identity("sum", wide)), multiply_add), result.dtype)
 
 
 @lowers(ReduceWindow)
@@ -71,8 +71,8 @@ def lower_reduce_window(op: ReduceWindow) -> ir.Value:
     wide, leading = accumulator(result.dtype), range(result.rank - len(op.window))
     # As in upstream's pooling, an operand that is never read gives the window's loops their sizes.
     window = empty(op.window, op.x.type.element_type), range(result.rank, result.rank + len(op.window))
-    start = filled([*sizes_of(op.x, leading), *_window_counts(op, op.window)], _identity(op.kind, wide))
+    start = filled([*sizes_of(op.x, leading), *_window_counts(op, op.window)], identity(op.kind, wide))
     total = _slide(
-        op, leading, window, start, lambda x, _, so_far: apply_scalar(_COMBINERS[op.kind], so_far, convert(x, wide))
+        op, leading, window, start, lambda x, _, so_far: apply_scalar(COMBINERS[op.kind], so_far, convert(x, wide))
     )
-    return _narrow(total, result.dtype)
+    return narrow(total, result.dtype)

@@ -36,7 +36,6 @@ TRACED = [
     (lambda x: x[::0], ValueError, "step cannot be zero"),
     (lambda x: x[x > 0], TypeError, "cannot select by a mask"),
     (lambda x: x[x], TypeError, "needs indices of type int32 or int64"),
-    (lambda x: x[[0], [1]], NotImplementedError, "one array, not 2"),
     (lambda x: x.__setitem__(0, 1), TypeError, "immutable"),
     (lambda x: x.astype(np.int8), TypeError, "astype: cannot compute with int8"),
     (lambda x: x.astype("text"), TypeError, "'text' is not an element type"),

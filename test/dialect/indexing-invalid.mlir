@@ -16,10 +16,10 @@ func.func @iota_axis() {
 
 // -----
 
-func.func @float_size() {
+func.func @boolean_size() {
   %a = arith.constant 2 : index
-  // expected-error @below {{needs a result of type int32 or int64, not float32[]}}
-  %0 = "ferrule.size"(%a) : (index) -> tensor<f32>
+  // expected-error @below {{needs a result of type float32 or}}
+  %0 = "ferrule.size"(%a) : (index) -> tensor<i1>
   return
 }
 

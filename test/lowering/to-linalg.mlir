@@ -105,9 +105,9 @@ func.func @indices(%x: tensor<?xf32>) -> (tensor<2x?xi64>, tensor<i32>) {
 // CHECK: indexing_maps = [affine_map<(d0, d1, d2) -> (d1, d2)>
 // CHECK: ^bb0(%[[I:.*]]: i32, %{{.*}}: f32)
 // CHECK: %[[NEGATIVE:.*]] = arith.cmpi slt, %[[I]]
-// CHECK: %[[WRAPPED:.*]] = arith.addi %[[I]]
-// CHECK: %[[CHOSEN:.*]] = arith.select %[[NEGATIVE]], %[[WRAPPED]], %[[I]]
-// CHECK: %[[AT:.*]] = arith.index_cast %[[CHOSEN]]
+// CHECK: %[[GIVEN:.*]] = arith.index_cast %[[I]]
+// CHECK: %[[WRAPPED:.*]] = arith.addi %[[GIVEN]]
+// CHECK: %[[AT:.*]] = arith.select %[[NEGATIVE]], %[[WRAPPED]], %[[GIVEN]]
 // CHECK: %[[ROW:.*]] = linalg.index 0
 // CHECK: tensor.extract %arg0[%[[ROW]], %[[AT]]]
 func.func @gather(%x: tensor<3x9xf32>, %i: tensor<4x5xi32>) -> tensor<3x4x5xf32> {
