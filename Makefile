@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMPILER := dialect lowering runtime targets tools
 
-.PHONY: demo test lint
+.PHONY: demo docs test lint
 
 demo: .venv/has-examples
 	$(BIN)/python examples/embed.py
@@ -10,6 +10,9 @@ demo: .venv/has-examples
 test: .venv/has-test
 	$(BIN)/lit --succinct --verbose test
 	$(BIN)/pytest --numprocesses auto --dist worksteal -q
+
+docs: .venv/has-test
+	$(BIN)/python docs/generate_ops.py
 
 # mypy cannot follow the mapping from folders to packages, so it checks a copy laid out as the wheel is.
 lint: .venv/has-lint
