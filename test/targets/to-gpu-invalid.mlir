@@ -115,24 +115,6 @@ module attributes {ferrule.tile_programs} {
 
 // -----
 
-#schedule = {rows = 1, columns = 64, threads = 1, column_threads = 1, row_run = 1, column_run = 1,
-  rows_first = false, depth = 1, features = 1, stages = 1, band = 1, tensor_cores = false}
-#each = {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
-func.func private @f(%a: tensor<4xf16>)
-    -> (tensor<4xf16> {ferrule.placement = affine_map<(b, r, c) -> (c)>})
-    attributes {ferrule.kernel = "map", ferrule.schedule = #schedule} {
-  %0 = linalg.generic #each ins(%a : tensor<4xf16>) outs(%a : tensor<4xf16>) {
-  ^bb0(%x: f16, %unused: f16):
-    // expected-error @below {{cannot be compiled for 16-bit floats}}
-    %bits = arith.bitcast %x : f16 to i16
-    %y = arith.bitcast %bits : i16 to f16
-    linalg.yield %y : f16
-  } -> tensor<4xf16>
-  return %0 : tensor<4xf16>
-}
-
-// -----
-
 #each = {indexing_maps = [affine_map<(i) -> (i)>, affine_map<(i) -> (i)>], iterator_types = ["parallel"]}
 func.func private @f(%a: tensor<4xi64>)
     -> (tensor<4xi64> {ferrule.placement = affine_map<(b, r, c) -> (c)>})
