@@ -81,24 +81,32 @@ class SortRuns(TensorOp):
 class MergeRuns(TensorOp):
     """A later step of `argsort`: it merges each two adjacent sorted runs of `run` records.
 
-    If rows are no longer than `idle_up_to` it does nothing, and gives `destination`, or with none unspecified values.
+    If rows are no longer than `idle_up_to`, it does nothing and its result is unspecified.
     """
 
     records = Operand()
-    destination = Operand(arity="optional")
     run = Attribute(INT)
     idle_up_to = Attribute(INT, default=0)
     indices_only = Attribute(BOOL, default=False)
 
     @staticmethod
-    def rule(records: TensorType, destination: TensorType | None, run: int, indices_only: bool) -> TensorType:
+    def rule(records: TensorType, run: int, idle_up_to: int, indices_only: bool) -> TensorType:
         if records.dtype != "int32" or records.rank < 2 or records.shape[0] not in (2, 3):
             raise Diagnostic(f"needs rows of records of 2 or 3 int32 words, not {records}")
         if not FIRST_RUN <= run < MAX_SORTED_LENGTH or run.bit_count() != 1:
             raise Diagnostic(f"needs a run that is a power of two from {FIRST_RUN} to 2^29, not {run}")
-        result = TensorType(records.shape[indices_only:], "int32")
-        if destination is not None and (
-            destination.dtype != "int32" or not sizes_agree(destination.shape, result.shape)
-        ):
-            raise Diagnostic(f"needs a destination of type {result}, not {destination}")
-        return result
+        if not 0 <= idle_up_to <= run:
+            raise Diagnostic(f"can be idle only on rows of at most one run ({run}), not {idle_up_to}")
+        return TensorType(records.shape[indices_only:], "int32")
+
+
+@FERRULE.op("merge_runs_into")
+class MergeRunsInto(MergeRuns):
+    """A `merge_runs` that takes over the buffer of `destination`, and so gives that when it does nothing."""
+
+    destination = Operand()
+
+    def verify(self) -> None:
+        super().verify()
+        if self.destination.type != self.result.type:
+            raise self.error(f"needs a destination of its result's type, not {self.type_of(self.destination)}")

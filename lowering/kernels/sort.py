@@ -69,8 +69,7 @@ class Sorting(Whole, op="ferrule.sort_runs", kind="sort"):
 class Merging(Whole, op="ferrule.merge_runs", kind="merge"):
     def __init__(self, op: ir.Operation, shapes: Sequence[Shape]) -> None:
         self.step = step = MergeRuns(op)
-        self.words, self.has_epilogue = shapes[0][0].constant, step.indices_only and step.destination is None
-        self.overwrites = None if step.destination is None else 1
+        self.words, self.has_epilogue = shapes[0][0].constant, step.indices_only and self.overwrites is None
         super().__init__(op, shapes)
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
@@ -83,14 +82,19 @@ class Merging(Whole, op="ferrule.merge_runs", kind="merge"):
         return _locate(self.kind, self.space, self.step.indices_only)
 
 
+class MergingInto(Merging, op="ferrule.merge_runs_into", kind="merge"):
+    overwrites = 1
+
+
 class _Block:
     """The records that a workgroup sorts: `rows` by `depth` of its schedule, moved `columns` at a time."""
 
     def __init__(self, kernel: Kernel, node: Sorting | Merging, row_tile: Expr, number: Expr) -> None:
         self.kernel, self.node, self.builder, self.schedule = kernel, node, kernel.builder, kernel.schedule
         self.rows, self.origin = kernel.row_axis(row_tile), number * self.schedule.depth
-        if self.schedule.depth % self.schedule.columns or self.schedule.depth < GROUP:
-            raise Diagnostic.at(node.op, f"needs a schedule whose depth is a multiple of its columns and of {GROUP}")
+        if (depth := self.schedule.depth) % self.schedule.columns or depth < GROUP or depth.bit_count() != 1:
+            message = f"needs a schedule whose depth is a power of two, from {GROUP}, that its columns divide"
+            raise Diagnostic.at(node.op, message)
 
     def sort(self, gather: Callable[[Frame, Frame], Sequence[Term]], is_bitonic: bool) -> None:
         """`gather` gives a tile of records. It takes that tile's frames: in the whole result, and in the block."""

@@ -8,10 +8,12 @@ from ferrule.lowering.dispatch import Dispatch
 from ferrule.lowering.domain import COLUMN, ROW, is_adjacent
 from ferrule.lowering.kernels.scan import Scanning
 from ferrule.lowering.kernels.sort import Merging
+from ferrule.lowering.nodes import element_of
 from ferrule.lowering.schedule import Schedule
 from ferrule.lowering.scheduling.sizing import power_of_two, schedules, vector_run
 from ferrule.lowering.target import Target
 from ferrule.lowering.tile.ordering import GROUP, padded
+from ferrule.lowering.values import byte_width
 
 LONGEST_MERGED_BLOCK = 2048
 
@@ -41,7 +43,11 @@ def _scan(dispatch: Dispatch, target: Target) -> Schedule:
         rows_held = threads // column_threads * row_run
         return Schedule(rows_held, column_threads * run, threads, column_threads, row_run, run, rows_first=True)
 
-    run = min(vector_run(dispatch, domain.columns), per_thread, longest)
+    if rows >= 8 * target.processors:
+        threads = min(128, threads)
+    # The total of each run passes through shared memory.
+    shortest = 2 * threads * per_thread * byte_width(element_of(node.results[0])) // target.shared_bytes
+    run = min(power_of_two(shortest, vector_run(dispatch, domain.columns), per_thread), longest)
     column_threads = power_of_two(columns / per_thread, power_of_two(columns / run, 1, min(32, threads)), threads)
     held = power_of_two(columns, column_threads * run, column_threads * per_thread)
     threads = max(column_threads, min(128, threads))

@@ -7,7 +7,7 @@ from typing import Any
 from mlir import ir
 from mlir.dialects import tensor
 
-from ferrule.dialect.order import FIRST_RUN, MAX_SORTED_LENGTH, Argsort, MergeRuns, SortRuns
+from ferrule.dialect.order import FIRST_RUN, MAX_SORTED_LENGTH, Argsort, MergeRuns, MergeRunsInto, SortRuns
 from ferrule.dialect.tensor_op import TensorOp
 from ferrule.dialect.types import TensorType
 from ferrule.lowering.to_linalg.builders import lowers, sizes_of, split_sizes
@@ -29,14 +29,14 @@ def lower_argsort(op: Argsort) -> ir.Value:
     records = _step(SortRuns, x=op.x, descending=op.descending, indices_only=not runs)
     if length.is_constant:
         for run in runs:
-            records = _step(MergeRuns, records=records, destination=None, run=run, indices_only=run == runs[-1])
+            records = _step(MergeRuns, records=records, run=run, idle_up_to=0, indices_only=run == runs[-1])
         return records
     # Each call skips the merges that it does not need. They come in pairs that end in the buffer where they began,
     # so the records are in the same place however many have run.
     for run in runs[::2]:
         common = {"idle_up_to": run, "indices_only": False}
-        merged = _step(MergeRuns, records=records, destination=None, run=run, **common)
-        records = _step(MergeRuns, records=merged, destination=records, run=2 * run, **common)
+        merged = _step(MergeRuns, records=records, run=run, **common)
+        records = _step(MergeRunsInto, records=merged, destination=records, run=2 * run, **common)
     return _last_word(records, op)
 
 
