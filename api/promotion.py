@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from mlir import ir
 
 from ferrule.context import user_error
 from ferrule.creation import host_array
@@ -83,6 +84,9 @@ def convert(operand: Operand, dtype: str) -> Tracer:
         return operand.with_weakness(False)
     if operand.is_weak and itemsize(dtype) == 8 and _kind(dtype) == _kind(operand.type.dtype):
         trace.wanted_wide_scalars.add(dtype)
+    producer = operand.value.owner if isinstance(operand.value, ir.OpResult) else None
+    if operand.is_weak and dtype in FLOATS and producer is not None and producer.name == Size.name:
+        return trace.apply(Size, size=producer.operands[0], dtype=dtype)  # A size need not fit int32.
     return trace.apply(Convert, x=operand, dtype=dtype)
 
 

@@ -108,22 +108,6 @@ less, less_equal = _comparison("less", "lt", "<"), _comparison("less_equal", "le
 greater, greater_equal = _comparison("greater", "gt", ">"), _comparison("greater_equal", "ge", ">=")
 
 
-def _on_booleans(symbol: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    """An operator that is logic on booleans. On integers NumPy's is bitwise, so those are refused."""
-
-    def checked(*values: Any) -> Tracer:
-        operands = [as_operand(value) for value in values]
-        if (dtype := common_dtype(*operands)) != "bool":
-            raise user_error(TypeError, f"needs bool operands, not {dtype}")
-        return function(*operands)
-
-    return _publish(checked, f"operator {symbol}", None)
-
-
-boolean_and, boolean_or = _on_booleans("&", logical_and), _on_booleans("|", logical_or)
-boolean_xor, boolean_not = _on_booleans("^", not_equal), _on_booleans("~", logical_not)
-
-
 @operation()
 def abs(x: Any) -> Tracer:
     """The magnitude of `x`."""

@@ -7,16 +7,16 @@ NaN occurs (so that `x - x` and `x * 0` are zero), fuse any product into a sum, 
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Callable
 
 from mlir import ir
-from mlir.dialects import memref
+from mlir.dialects import memref, scf
 
 from ferrule.dialect.definition import walk
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.lowering import functions
 from ferrule.lowering.passes import register, run_upstream
+from ferrule.lowering.tile.expansions.floats import bits_of, format_of
 from ferrule.lowering.values import FLOAT_PREDICATES, INTEGER_PREDICATES, Term, integer, is_float
 from ferrule.targets.kernel import kernel_modules
 
@@ -24,28 +24,31 @@ LEGALIZED = "ferrule.legalized"
 EXACT_MATH = ("absf", "ceil", "copysign", "floor", "fma", "roundeven", "sqrt")
 
 
-def _bits(value: Term) -> Term:
-    return value.bitcast(integer(value.element.width))
-
-
 def _sign_bit(value: Term) -> int:
     return 1 << value.element.width - 1
 
 
 def _is_negative(value: Term) -> Term:
-    return _bits(value) > _sign_bit(value) - 1
-
-
-def _bit_pattern(number: float, element: ir.Type) -> int:
-    return int.from_bytes(struct.pack(">f" if element.width == 32 else ">d", number), "big")
+    return bits_of(value) > _sign_bit(value) - 1
 
 
 def _size_bits(value: Term) -> Term:
-    return _bits(value) & _sign_bit(value) - 1
+    return bits_of(value) & _sign_bit(value) - 1
 
 
 def _is_nan(value: Term) -> Term:
-    return _size_bits(value) > _bit_pattern(math.inf, value.element)
+    return _size_bits(value) > format_of(value.element).pattern(math.inf)
+
+
+def _with_sign(a: Term, b: Term) -> Term:
+    return (_size_bits(a) | bits_of(b) & _sign_bit(b)).bitcast(a.element)
+
+
+def _decompose(value: Term) -> tuple[Term, Term]:
+    """A float's significand and biased exponent, as integers."""
+    form, size = format_of(value.element), _size_bits(value)
+    exponent = (size > form.fraction_mask).select(size >> form.fraction, 1)
+    return size - (exponent - 1 << form.fraction), exponent
 
 
 def _magnitude(value: Term) -> Term:
@@ -75,7 +78,7 @@ SIMPLE_REWRITES: dict[str, Callable[..., Term]] = {
     "arith.minui": lambda a, b: (a < b).select(a, b),
     "arith.shrsi": lambda a, b: _is_negative(a).select(~(~a >> b), a >> b),
     "math.absi": _magnitude,
-    "math.copysign": lambda a, b: (_size_bits(a) | _bits(b) & _sign_bit(b)).bitcast(a.element),
+    "math.copysign": _with_sign,
     "arith.maximumf": lambda a, b: _extreme(a, b, is_largest=True, keeps_nan=True),
     "arith.minimumf": lambda a, b: _extreme(a, b, is_largest=False, keeps_nan=True),
     "arith.maxnumf": lambda a, b: _extreme(a, b, is_largest=True, keeps_nan=False),
@@ -108,10 +111,10 @@ class _Legalizer:
 
     def _apart(self, value: Term) -> Term:
         """The same value, which no optimiser can tell is equal to any other."""
-        return (_bits(value) - self.hidden_zero.cast(integer(value.element.width))).bitcast(value.element)
+        return (bits_of(value) - self.hidden_zero.cast(integer(value.element.width))).bitcast(value.element)
 
     def _special(self, number: float, element: ir.Type) -> Term:
-        return self._opaque(Term.constant(_bit_pattern(number, element), integer(element.width)), element)
+        return self._opaque(Term.constant(format_of(element).pattern(number), integer(element.width)), element)
 
     def _rewrite(self, op: ir.Operation, *operands: Term) -> Term | None:
         name, element = op.name, op.result.type
@@ -140,17 +143,17 @@ class _Legalizer:
             case "arith.mulf":
                 # A product that is fused into one sum and rounded for another would have two values.
                 a, b = (self._apart(x) if x.number == 0 else x for x in operands)
-                return self._opaque(_bits(a * b), element)
+                return self._opaque(bits_of(a * b), element)
             case "arith.subf":
                 return operands[0] - self._apart(operands[1])
             case "arith.negf":
-                return self._opaque(_bits(operands[0]) ^ _sign_bit(operands[0]), element)
+                return self._opaque(bits_of(operands[0]) ^ _sign_bit(operands[0]), element)
             case "arith.divf" if "afn" not in str(op.attributes["fastmath"]):
                 return self._divide(*operands)
             case "math.exp2" if element.width == 32:
                 return operands[0].apply("spirv.GL.Exp2")
-            case "math.log" if element.width == 32:
-                return self._logarithm(operands[0])
+            case "arith.remf":
+                return self._remainder(*operands)
         dialect, _, function = name.partition(".")
         if dialect == "math" and function not in EXACT_MATH:
             raise Diagnostic.at(
@@ -171,23 +174,29 @@ class _Legalizer:
     def _divide(self, a: Term, b: Term) -> Term:
         """One correction makes an exact quotient come out exact. Vulkan leaves divisors above 2^126 undefined."""
         scale = (abs(b) > 2.0**100).select(b.like(2.0**-32), 1)
-        a, b = self._opaque(_bits(a * scale), a.element), self._apart(b * scale)
-        rough = self._opaque(_bits(a / b), a.element)
+        a, b = self._opaque(bits_of(a * scale), a.element), self._apart(b * scale)
+        rough = self._opaque(bits_of(a / b), a.element)
         correction = (-rough).fma(b, a) / b
-        is_usable = _size_bits(correction) - 1 < _bit_pattern(math.inf, a.element) - 1
+        is_usable = _size_bits(correction) - 1 < format_of(a.element).pattern(math.inf) - 1
         return is_usable.select(rough + correction, rough)
 
-    def _logarithm(self, x: Term) -> Term:
-        infinity = _bit_pattern(math.inf, x.element)
-        otherwise = (
-            _size_bits(x)
-            .equals(0)
-            .select(
-                self._special(-math.inf, x.element),
-                _bits(x).equals(infinity).select(x, self._special(math.nan, x.element)),
-            )
-        )
-        return (_bits(x) - 1 < infinity - 1).select(x.apply("math.log"), otherwise)
+    def _remainder(self, a: Term, b: Term) -> Term:
+        """Vulkan's is not exact. This is long division of the significands, by as many bits a step as a word spares."""
+        form = format_of(a.element)
+        (rest, high), (divisor, low) = _decompose(a), _decompose(b)
+        is_defined = (_size_bits(a) < form.pattern(math.inf)) & ~_is_nan(b) & ~divisor.equals(0)
+        is_divided = is_defined & ~(_size_bits(a) < _size_bits(b))
+        divisor, gap = is_divided.select(divisor, 1), is_divided.select(high - low, 0)
+        stride = form.width - form.fraction - 1
+        steps = gap.apply("arith.divui", stride)
+        first = (rest << gap - steps * stride).apply("arith.remui", divisor)
+        loop = scf.ForOp(gap.like(0).value, steps.value, gap.like(1).value, [first.value])
+        with ir.InsertionPoint(loop.body):
+            scf.yield_([(Term(loop.inner_iter_args[0]) << stride).apply("arith.remui", divisor).value])
+        rest = steps.equals(0).select(first, Term(loop.results[0]))
+        fraction = self._apart(rest.convert("arith.uitofp", a.element) * 2.0**-form.fraction)
+        size = fraction * (low << form.fraction).bitcast(a.element)
+        return is_divided.select(_with_sign(size, a), is_defined.select(a, self._special(math.nan, a.element)))
 
     @staticmethod
     def _keep_initial_values(loop: ir.Operation) -> None:

@@ -49,11 +49,44 @@ module attributes {ferrule.tile_programs} {
     return %0 : tensor<1x4xf32>
   }
 
-  // CHECK-LABEL: func.func @double_is_left_to_the_target
-  // CHECK-NEXT: math.exp %
-  func.func @double_is_left_to_the_target(%a: tensor<1x4xf64>) -> tensor<1x4xf64> {
-    %0 = math.exp %a : tensor<1x4xf64>
-    return %0 : tensor<1x4xf64>
+  // CHECK-LABEL: func.func @double_needs_only_arithmetic
+  // CHECK-NOT: math.{{exp|log|sin|cos|tanh|erf|powf}}
+  // CHECK: return
+  func.func @double_needs_only_arithmetic(%a: tensor<1x4xf64>) -> tensor<1x4xf64> {
+    %0 = math.exp2 %a : tensor<1x4xf64>
+    %1 = math.log1p %0 : tensor<1x4xf64>
+    %2 = math.sin %1 : tensor<1x4xf64>
+    %3 = math.cos %2 : tensor<1x4xf64>
+    %4 = math.tanh %3 : tensor<1x4xf64>
+    %5 = math.erf %4 : tensor<1x4xf64>
+    %6 = math.powf %5, %a : tensor<1x4xf64>
+    return %6 : tensor<1x4xf64>
+  }
+
+  // CHECK-LABEL: func.func @shift
+  // CHECK: %[[FITS:[-a-z0-9_]+]] = arith.cmpi ult
+  // CHECK: %[[SHIFTED:[-a-z0-9_]+]] = arith.shli
+  // CHECK: arith.select %[[FITS]], %[[SHIFTED]],
+  func.func @shift(%a: i32, %b: i32) -> i32 {
+    %0 = arith.shli %a, %b : i32
+    return %0 : i32
+  }
+
+  // CHECK-LABEL: func.func @fixed_shift
+  // CHECK-NOT: arith.select
+  // CHECK: return
+  func.func @fixed_shift(%a: i32) -> i32 {
+    %count = arith.constant 31 : i32
+    %0 = arith.shli %a, %count : i32
+    return %0 : i32
+  }
+
+  // CHECK-LABEL: func.func @to_integer
+  // CHECK: %[[IN_RANGE:[-a-z0-9_]+]] = arith.select
+  // CHECK-NEXT: arith.fptosi %[[IN_RANGE]]
+  func.func @to_integer(%a: f32) -> i32 {
+    %0 = arith.fptosi %a : f32 to i32
+    return %0 : i32
   }
 
   // The divisor that reaches the instruction is never 0 or -1.

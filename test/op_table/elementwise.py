@@ -76,13 +76,12 @@ def rounded_twice(fr, a, b):
 def cases():
     for dtype in FLOATS:
         pair = [normal(RAGGED, dtype), normal(RAGGED, dtype)]
-        no_wgpu = ["wgpu"] * (dtype == f64)
         yield Case(f"arithmetic-{dtype}", arithmetic, pair, ARITHMETIC)
         yield Case(f"division-{dtype}", division, [pair[0], uniform(RAGGED, 0.25, 4, dtype)], ARITHMETIC)
         yield Case(f"roots-{dtype}", roots, [uniform(RAGGED, 0.1, 9, dtype)], ARITHMETIC)
         spread = [normal((9, 111), dtype, scale=2)]
-        yield Case(f"transcendentals-{dtype}", transcendentals, spread, TRANSCENDENTAL, refused_on=no_wgpu)
-        yield Case(f"activations-{dtype}", activations, spread, TRANSCENDENTAL, refused_on=no_wgpu)
+        yield Case(f"transcendentals-{dtype}", transcendentals, spread, TRANSCENDENTAL)
+        yield Case(f"activations-{dtype}", activations, spread, TRANSCENDENTAL)
         yield Case(f"casts-{dtype}", casts, [normal(RAGGED, dtype, scale=50).with_values((0, 0))], EXACT)
 
         every_pair = [given(np.array(SPECIAL)[:, None], dtype), given(SPECIAL, dtype)]

@@ -8,6 +8,8 @@ import numpy as np
 
 f16, bf16, f32, f64 = map(np.dtype, (np.float16, ml_dtypes.bfloat16, np.float32, np.float64))
 i32, i64, boolean = map(np.dtype, (np.int32, np.int64, np.bool_))
+i8, u8, u32 = map(np.dtype, (np.int8, np.uint8, np.uint32))
+INTEGERS = (i8, u8, i32, u32, i64)
 FLOATS = (f32, f64, f16, bf16)
 TENSOR_CORE_FLOATS = (f32, bf16, f16)
 

@@ -37,7 +37,22 @@ def __getattr__(name):
 
 
 def astype(x, dtype):
-    return x.astype(dtype)
+    if not is_float(x) or np.dtype(dtype).kind not in "iu":
+        return x.astype(dtype)
+    limits, whole = np.iinfo(dtype), np.nan_to_num(widen(x))  # NumPy leaves a value out of range undefined.
+    return np.array([min(max(int(each), limits.min), limits.max) for each in whole.flat], dtype).reshape(x.shape)
+
+
+def bitcast(x, dtype):
+    return x.view(dtype)
+
+
+@rounded
+def power(x, y):
+    if is_float(x) or is_float(y) or isinstance(y, int | float):
+        return np.power(x, y)
+    # NumPy refuses an integer's negative powers.
+    return np.where(y < 0, ((x == 1) | (x == -1)) * np.power(x, y & 1), np.power(x, np.maximum(y, 0)))
 
 
 def split(x, sections, axis=0):

@@ -61,6 +61,7 @@ INTEGER_OPS = {
     "divsi": lambda a, b: b and toward_zero(a, b),
     "remsi": lambda a, b: b and a - toward_zero(a, b) * b,
     "floordivsi": lambda a, b: b and a // b,
+    "ceildivsi": lambda a, b: b and -(-a // b),
     "maxsi": max,
     "minsi": min,
     "muli": operator.mul,
@@ -77,7 +78,10 @@ def test_signed_arithmetic(op, dtype, target):
     assert got.tolist() == [wrapped(each, dtype) for each in map(INTEGER_OPS[op], a.tolist(), b.tolist())]
 
 
-@pytest.mark.parametrize(("op", "divide"), [("divui", np.floor_divide), ("remui", np.remainder)])
+@pytest.mark.parametrize(
+    ("op", "divide"),
+    [("divui", np.floor_divide), ("remui", np.remainder), ("ceildivui", lambda a, b: a // b + (a % b > 0))],
+)
 def test_unsigned_division(op, divide, target):
     a, b = pairs(edge_integers(i32), edge_integers(i32), i32)
     with np.errstate(divide="ignore"):
@@ -212,3 +216,9 @@ def test_narrowing_a_double_rounds_once(dtype, precision, target):
     half_step = 2.0**-precision
     values = np.array([1 + half_step + 2.0**-40, 1 + 3 * half_step - 2.0**-40])
     assert convert("truncf", values, dtype, target).astype(f64).tolist() == [1 + 2 * half_step] * 2
+
+
+@pytest.mark.parametrize(("source", "dtype"), [(f16, bf16), (bf16, f16)], ids=str)
+def test_bitcast_keeps_every_16_bit_code(source, dtype, target):
+    codes = every_code(source)
+    assert convert("bitcast", codes, dtype, target).tobytes() == codes.tobytes()
