@@ -8,12 +8,13 @@ from mlir import ir
 
 from ferrule.dialect import elementwise as ops
 from ferrule.dialect.expr import Expr
-from ferrule.dialect.types import accumulator
+from ferrule.dialect.types import UNSIGNED, accumulator
 from ferrule.dialect.windows import Convolution, ReduceWindow, window_count
 from ferrule.lowering.affine import materialize, to_affine_map
 from ferrule.lowering.to_linalg.builders import Size, convert, empty, filled, generic, lowers, size_of, sizes_of
 from ferrule.lowering.to_linalg.elementwise import apply_scalar
 from ferrule.lowering.to_linalg.reduction import COMBINERS, identity, narrow
+from ferrule.lowering.to_linalg.signless import declared_dtype
 
 
 def _window_counts(op: Convolution | ReduceWindow, window: Sequence[int]) -> list[Size]:
@@ -67,12 +68,13 @@ def lower_convolution(op: Convolution) -> ir.Value:
 
 @lowers(ReduceWindow)
 def lower_reduce_window(op: ReduceWindow) -> ir.Value:
-    result = op.type_of(op.result)
-    wide, leading = accumulator(result.dtype), range(result.rank - len(op.window))
+    dtype, rank = declared_dtype(op.operation, op.x), op.x.type.rank
+    wide, leading = accumulator(dtype), range(rank - len(op.window))
+
+    def combine(x: ir.Value, _: ir.Value, so_far: ir.Value) -> ir.Value:
+        return apply_scalar(COMBINERS[op.kind], so_far, convert(x, wide), unsigned=dtype in UNSIGNED)
+
     # As in upstream's pooling, an operand that is never read gives the window's loops their sizes.
-    window = empty(op.window, op.x.type.element_type), range(result.rank, result.rank + len(op.window))
+    window = empty(op.window, op.x.type.element_type), range(rank, rank + len(op.window))
     start = filled([*sizes_of(op.x, leading), *_window_counts(op, op.window)], identity(op.kind, wide))
-    total = _slide(
-        op, leading, window, start, lambda x, _, so_far: apply_scalar(COMBINERS[op.kind], so_far, convert(x, wide))
-    )
-    return narrow(total, result.dtype)
+    return narrow(_slide(op, leading, window, start, combine), dtype)
