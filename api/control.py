@@ -156,7 +156,9 @@ def cond(predicate: Any, then: Callable[..., Any], otherwise: Callable[..., Any]
     return _run(build, "cond", predicate, args)
 
 
-def _trace_body(state: Any, step: Callable[[_Region, Any], tuple[Any, Any]], *leading: ir.Type) -> tuple[_Region, Any, Any, Any]:
+def _trace_body(
+    state: Any, step: Callable[[_Region, Any], tuple[Any, Any]], *leading: ir.Type
+) -> tuple[_Region, Any, Any, Any]:
     """Trace a loop's body; `step` gives the next state and whatever else it has to tell.
 
     Gives the unfinished region, the first state and the next as trees of the same types, and that other value.

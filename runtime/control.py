@@ -8,8 +8,8 @@ from functools import cached_property
 from heapq import heappop
 
 from ferrule.runtime.array import Alias, Array, Fault, Form, inherited_faults
-from ferrule.runtime.donation import consume, next_fault, retain_repeated
-from ferrule.runtime.function import Function, Loaded, _Sized
+from ferrule.runtime.donation import consume_all, next_fault
+from ferrule.runtime.function import Function, Loaded, Sized
 from ferrule.runtime.plan import Block, Branch, Call, Entry, Program, Repeat, While
 from ferrule.runtime.sizes import Dimensions, evaluate
 
@@ -40,7 +40,7 @@ _Block = Callable[[_Frame, Sequence[Array]], list[Array]]
 
 
 class _Stretch(Function):
-    def at(self, dimensions: Dimensions) -> _Sized:
+    def at(self, dimensions: Dimensions) -> Sized:
         shapes = [tuple(evaluate(size, dimensions) for size in spec.shape) for spec in self._entry.inputs]
         return self._size(self._load(), self.signature.bind(shapes))
 
@@ -52,7 +52,7 @@ class _Call:
         self._step, self._stretch, self._dimensions = step, stretch, dimensions
 
     @cached_property
-    def _ready(self) -> tuple[_Sized, list[tuple[int, Form, int | None]]]:
+    def _ready(self) -> tuple[Sized, list[tuple[int, Form, int | None]]]:
         """Also each output's number and form, and the array whose buffer it takes over."""
         sized, step = self._stretch.at(self._dimensions), self._step
         donors = [None if donor is None else step.inputs[donor] for donor in self._stretch._donors]
@@ -156,7 +156,7 @@ class _Interpreter:
 
 
 @dataclass(frozen=True, slots=True)
-class _SizedControl(_Sized):
+class _SizedControl(Sized):
     follow: _Block
 
 
@@ -168,23 +168,23 @@ class ControlFunction(Function):
         self._stretches = [_Stretch(program, stretch, load) for stretch in entry.stretches]
         self.launches = tuple(launch for stretch in entry.stretches for launch in stretch.launches)
 
-    def _size(self, loaded: Loaded, dimensions: Dimensions) -> _Sized:
+    def _size(self, loaded: Loaded, dimensions: Dimensions) -> Sized:
         assert self._entry.control is not None
         sized, follow = super()._size(loaded, dimensions), _Interpreter(self._stretches, dimensions).block
         return _SizedControl(sized.device, sized.run, sized.outputs, sized.fault_word, follow(self._entry.control))
 
-    def _launch(self, sized: _Sized, inputs: Sequence[Array]) -> list[Array]:
+    def _launch(self, sized: Sized, inputs: Sequence[Array]) -> list[Array]:
         assert isinstance(sized, _SizedControl)
         faults = [fault for array in inputs for fault in array._faults]
         frame = _Frame(self._entry.name, list(inherited_faults([*self._resident_faults, *faults])))
         faults.clear()  # A fault's word is reused only if nothing else holds it.
-        arguments, held = list(inputs), retain_repeated(inputs, self._donated, self.signature)
-        for position, array in enumerate(inputs):
-            if held and position not in self._donated:
-                arguments[position] = array.retained()
+        # Aliases stay readable if the same array is also donated.
+        handles, arguments = [array._handle for array in inputs], list[Array](map(Alias, inputs))
+        held = consume_all(inputs, handles, self.signature)
         for position in self._donated:
-            arguments[position] = Array(inputs[position]._form, consume(inputs[position], self._entry.name))
+            arguments[position] = Array(inputs[position]._form, handles[position])
         outputs = sized.follow(frame, arguments)
+        del held
         for array, form in zip(outputs, sized.outputs, strict=True):
             array._form, array._faults = form, tuple(frame.faults)  # Stretches know no unsigned types.
         return outputs

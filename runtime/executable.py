@@ -101,7 +101,7 @@ class Executable:
 
     @property
     def launches(self) -> tuple[Launch, ...]:
-        """The kernel launches of one call, in order. With branches or loops, each is listed once however often it runs."""
+        """The kernel launches of one call, in order. One in a branch or loop is listed once, however often it runs."""
         return self._main().launches
 
     def save(self, path: str | os.PathLike[str]) -> None:

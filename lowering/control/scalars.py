@@ -4,7 +4,14 @@ from __future__ import annotations
 
 from mlir import ir
 
-from ferrule.lowering.control.shapes import PREDICATED, blocks_of, control_ops, handed_operands, state_arguments, terminator
+from ferrule.lowering.control.shapes import (
+    PREDICATED,
+    blocks_of,
+    control_ops,
+    handed_operands,
+    state_arguments,
+    terminator,
+)
 from ferrule.lowering.to_linalg.builders import constant, emit, generate, map_elements
 
 
@@ -56,7 +63,7 @@ def _unbox(value: ir.Value) -> None:
     if not isinstance(scalar := value.type, ir.ShapedType):
         value.set_type(ir.RankedTensorType.get([], _stored_type(scalar)))
         element = emit("tensor.extract", [value], _stored_type(scalar))
-        value.replace_all_uses_except(_cast(element, scalar), element.owner)
+        value.replace_all_uses_except(_cast(element, scalar), element.owner.operation)
 
 
 def _count_steps(loop: ir.Operation) -> ir.Operation:
