@@ -81,8 +81,8 @@ func.func @misspelt_attribute(%a: tensor<4xf32>) {
 // -----
 
 func.func @unsupported_type(%a: tensor<4xf32>) {
-  // expected-error @below {{has a bad type: element type i8 is not supported}}
-  %0 = "ferrule.convert"(%a) : (tensor<4xf32>) -> tensor<4xi8>
+  // expected-error @below {{has a bad type: element type i16 is not supported}}
+  %0 = "ferrule.convert"(%a) : (tensor<4xf32>) -> tensor<4xi16>
   return
 }
 

@@ -1,7 +1,7 @@
 // RUN: ferrule-opt %s --split-input-file --verify-diagnostics
 
-// expected-error @below {{argument 0: element type i8 is not supported; use one of f32, f64, f16, bf16, i32, i64, i1}}
-func.func @element_type(%x: tensor<4xi8>) {
+// expected-error @below {{argument 0: element type i16 is not supported; use one of f32, f64, f16, bf16, i8, ui8,}}
+func.func @element_type(%x: tensor<4xi16>) {
   return
 }
 
