@@ -110,7 +110,7 @@ class Array:
 
     def retained(self) -> Array:
         """The same memory, for a holder that must keep these values even if this array is donated."""
-        if (alias := self._alias and self._alias()) is None:
+        if self._alias is None or (alias := self._alias()) is None:
             alias = Alias(self)
             self._alias = weakref.ref(alias)
         return alias

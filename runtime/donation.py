@@ -24,7 +24,7 @@ def _consume(array: Array, function: str) -> int:
     That is a copy if the array is borrowed, or if a weight or a DLPack export holds its memory.
     """
     handle, is_owner = array._handle, type(array) is Array
-    alias = array._alias and array._alias()
+    alias = None if array._alias is None else array._alias()
     if alias is not None or not is_owner:
         form, source = array._form, handle
         handle = form.device.take(form.capacity)
