@@ -134,7 +134,7 @@ def _slice_axes(x: ir.Value, axes: Sequence[int], spans: Sequence[_Span]) -> ir.
 def _recompute(
     product: DotGeneral, chain: set[ir.Value], value: ir.Value, spans: Sequence[_Span], done: dict[ir.Value, ir.Value]
 ) -> ir.Value:
-    """A slice of a value, with the slicing pushed through the `chain` of elementwise ops into the product's operands."""
+    """A slice of a value, pushed through the `chain` of elementwise ops into the product's operands."""
     if value not in chain:
         return _slice(value, spans)
     if value not in done:

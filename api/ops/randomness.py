@@ -114,7 +114,7 @@ def uniform(key: Any, shape: Any = (), dtype: Any = "float32") -> Tracer:
 
 @operation("shape", "dtype")
 def normal(key: Any, shape: Any = (), dtype: Any = "float32") -> Tracer:
-    """Normally distributed values of mean 0 and variance 1. Targets agree up to the rounding of `log`, `sin` and `cos`."""
+    """Standard normal values. Targets agree up to the rounding of `log`, `sin` and `cos`."""
     shape, dtype = _request(shape, dtype)
     # The Box-Muller transform: a uniform pair gives a point's distance and direction.
     pairs = _uniform_pairs(key, shape, accumulator(dtype))

@@ -1,4 +1,4 @@
-"""Lowers convolution and window reductions, each to one generic whose maps read `position * stride + tap * dilation`."""
+"""Lowers convolution and window reductions, each to a generic that reads `position * stride + tap * dilation`."""
 
 from __future__ import annotations
 

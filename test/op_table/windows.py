@@ -196,7 +196,7 @@ def cases():
 
     x = normal((2, 3, 9, 10), mean=-3).with_values(((0, 0, 4, 4), np.nan), ((0, 1), -np.inf), ((1, 2, 8, 9), np.inf))
     yield Case("pool-max", max_pools, [x, integers((2, 5, 6), -2, 1)], EXACT)
-    inputs = [any_integers((3, 11), np.dtype(dtype)) for dtype in (np.uint8, np.int32, np.uint32)]
-    yield Case("pool-max-integers", lambda fr, *xs: [fr.nn.max_pool1d(x, 3, 2, 1) for x in xs], inputs, EXACT)
+    inputs = [any_integers((2, 3, 11), np.dtype(dtype)) for dtype in (np.uint8, np.int32, np.uint32)]
+    yield Case("pool-max-integers", lambda fr, *xs: [fr.nn.max_pool2d(x, 3, 2, 1) for x in xs], inputs, EXACT)
     yield Case("pool-average", avg_pools, [x], REDUCTION)
     yield Case("pool-named", pools_at_any_size, [normal(("n", 3, "h", "w"), bf16)], REDUCTION, sizes=sizes)
