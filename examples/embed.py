@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 from bert import TOKEN_SPECS, Bert
-from huggingface_hub import snapshot_download
+from hub import find_model
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 from tokenizers import Tokenizer
@@ -28,14 +28,6 @@ SAMPLE_SENTENCES = [
     "A compiler can fuse operations to speed up a computation.",
     "The sprinter ran faster than ever in the final.",
 ]
-
-
-def find_model(name: str) -> Path:
-    """The folder of a model, given as a folder or as a name on the Hugging Face Hub."""
-    folder = Path(name if Path(name).is_dir() else snapshot_download(name, allow_patterns=MODEL_FILES))
-    if missing := [file for file in MODEL_FILES if not (folder / file).is_file()]:
-        raise FileNotFoundError(f"{name} lacks {', '.join(missing)}")
-    return folder
 
 
 class SentenceEncoder:
@@ -70,7 +62,7 @@ def main() -> None:
     parser.add_argument("--target", help="cuda, wgpu or cpu (default: the first with a device)")
     options = parser.parse_args()
     try:
-        encoder = SentenceEncoder(find_model(options.model), options.target)
+        encoder = SentenceEncoder(find_model(options.model, MODEL_FILES), options.target)
         embeddings = encoder([options.query, *options.sentences])
     except (fr.Error, OSError, ValueError, SafetensorError) as fault:
         sys.exit(f"{parser.prog}: error: {fault}")

@@ -19,7 +19,7 @@ from ferrule.lowering.schedule import read_schedule
 from ferrule.lowering.target import Target
 from ferrule.lowering.tile import ops
 from ferrule.lowering.tile.programs import EXTENTS
-from ferrule.lowering.values import Term, integer
+from ferrule.lowering.values import INTEGER_PREDICATES, Term, integer
 
 LAUNCH = "ferrule.launch"  # On a dispatch that has a kernel.
 MODULE_SUFFIX = ".kernel"
@@ -62,6 +62,14 @@ LAUNCH_SPEC = record(
 )
 
 
+def _is_bounded(op: ir.Operation) -> bool:
+    """Whether the op keeps an index only where it is below some limit, as a checked lookup does."""
+    test = op.operands[0].owner if op.name == "arith.select" and isinstance(op.operands[0], ir.OpResult) else None
+    if test is None or test.name != "arith.cmpi" or test.operands[0] != op.operands[1]:
+        return False
+    return INTEGER_PREDICATES[test.attributes["predicate"].value] == "ult"
+
+
 def _wide_index_cast(program: ir.Operation) -> ir.Operation | None:
     """An op that turns back into data an `index` that may have come from more than 32 bits."""
     wide: set[ir.Value] = set()
@@ -74,7 +82,7 @@ def _wide_index_cast(program: ir.Operation) -> ir.Operation | None:
         is_source = (
             element_of(op.operands[0]) == integer(64) if is_cast else abs(Term(op.result).number or 0) >= 1 << 31
         )
-        if is_index and (is_source or not wide.isdisjoint(op.operands)):
+        if is_index and not _is_bounded(op) and (is_source or not wide.isdisjoint(op.operands)):
             wide.add(op.result)
     return None
 

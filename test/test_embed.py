@@ -12,7 +12,7 @@ import pytest
 @pytest.fixture(scope="module")
 def model_folder(lacking):
     try:
-        return embed.find_model(embed.DEFAULT_MODEL)
+        return embed.find_model(embed.DEFAULT_MODEL, embed.MODEL_FILES)
     except OSError as reason:
         lacking("hub", f"cannot fetch {embed.DEFAULT_MODEL}: {reason}")
 

@@ -4,17 +4,12 @@ import subprocess
 
 import pytest
 
-import ferrule as fr
 from op_table import CASES
 
 
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_results(case, target):
-    if target in case.refused_on:
-        with pytest.raises(fr.Error, match=r"float64|f64"):
-            case.compile(target)
-    else:
-        case.check(case.compile(target), flushes_subnormals=target == "wgpu")
+    case.check(case.compile(target), flushes_subnormals=target == "wgpu")
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.launches], ids=str)
@@ -36,7 +31,7 @@ def test_ptx_assembles(case, find_program, tmp_path):
         assert "serialized" not in report, "ptxas made the wgmma instructions wait for each other"
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if "wgpu" not in case.refused_on], ids=str)
+@pytest.mark.parametrize("case", CASES, ids=str)
 def test_spirv_validates(case, find_program, tmp_path):
     assert not any(
         reports_on_binaries(case, "wgpu", [find_program("spirv-val"), "--target-env", "vulkan1.1"], tmp_path)

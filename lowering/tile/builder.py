@@ -42,6 +42,7 @@ class Frame:
     fixed: Mapping[str, Expr] = field(default_factory=dict)
     looked_up: dict[str, Term] = field(default_factory=dict)
     guards: tuple[Guard, ...] = ()  # Where one fails, loads give zero and bad indices raise no fault.
+    wanted: Term | None = None  # Where it is false the values are thrown away, so bad indices raise no fault.
     memo: dict[Any, Any] = field(default_factory=dict)
 
     def guarded(self, guards: tuple[Guard, ...]) -> Frame:
@@ -171,6 +172,7 @@ class TileBuilder:
 
     def fault_unless(self, frame: Frame, holds: Term) -> None:
         fails = ~holds.broadcast(holds.shape or (1, 1))
+        fails = fails & frame.wanted if frame.wanted else fails
         inside = self.inside(frame, fails.shape)
         ops.FaultIf.create([], condition=(fails if inside is None else fails & inside).value)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 
 from mlir import ir
@@ -90,7 +91,8 @@ class Evaluator:
             holds = reduce(operator.and_, (self.builder.index(frame, x) < self.builder.scalar(n) for x, n in guards))
             axes = zip(index, node.piece, strict=True)
             index = tuple(self.looked_up(frame, holds.select(self.builder.index(frame, x), 0), n) for x, n in axes)
-            return holds.select(self.tile(frame, piece, index), self.tile(frame, whole, point))
+            within = replace(frame, wanted=holds & frame.wanted if frame.wanted else holds, memo={})
+            return holds.select(self.tile(within, piece, index), self.tile(frame, whole, point))
         guarded = frame.guarded(guards)
         inserted = self.tile(guarded, piece, index)
         if not guards:

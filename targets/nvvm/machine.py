@@ -22,6 +22,7 @@ INTRINSICS = {
     "math.sqrt": "sqrt",
     "math.floor": "floor",
     "math.ceil": "ceil",
+    "math.roundeven": "roundeven",
     "math.copysign": "copysign",
     "arith.maxnumf": "maxnum",
     "arith.minnumf": "minnum",

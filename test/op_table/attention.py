@@ -47,7 +47,7 @@ def shape_cases():
     for dtype in TENSOR_CORE_FLOATS:
         yield Case(f"attention-tiles-{dtype}", attend, qkv(dtype, 1, 300, 520, width=64), ATTENTION)
         yield Case(f"attention-causal-{dtype}", causal, qkv(dtype, 1, 391, 391, width=64), ATTENTION)
-    yield Case("attention-float64", causal, qkv(f64), ATTENTION, refused_on=["wgpu"])
+    yield Case("attention-float64", causal, qkv(f64), ATTENTION)
     yield Case("attention-causal-more-keys", causal, qkv(queries=70, keys=200), ATTENTION)
     yield Case("attention-causal-more-queries", causal, qkv(queries=200, keys=70), ATTENTION)
     yield Case("attention-value-width", attend, qkv(width=48, value_width=20), ATTENTION)

@@ -29,7 +29,6 @@ class Case:
     unit: float | np.ndarray = 1.0  # The size of one term, where the inputs are not of order one.
     sizes: Sequence[dict] = ({},)  # The values of the named dimensions, for each call of the one executable.
     launches: int | None = None  # The most that it may take on wgpu.
-    refused_on: Sequence[str] = ()  # Targets that lack the type for this op, and must say so.
 
     def __str__(self):
         return self.name

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from op_table.case import EXACT, REDUCTION, Case
-from op_table.inputs import FLOATS, any_integers, bf16, booleans, f32, f64, i32, i64, normal, uniform
+from op_table.inputs import FLOATS, any_integers, bf16, booleans, f32, i32, i64, normal, uniform
 
 AXES = {
     "rows": ((37, 301), -1),
@@ -105,8 +105,7 @@ def normalisation_cases():
     yield Case("softmax-huge", softmaxes, [normal((9, 200), scale=1e36)], REDUCTION)
     yield Case("softmax-offset", softmaxes, [normal((9, 200), mean=-1e4)], REDUCTION)
     for dtype in FLOATS[1:]:
-        refused_on = ["wgpu"] * (dtype == f64)
-        yield Case(f"softmax-{dtype}", softmaxes, [normal((33, 1001), dtype)], REDUCTION, refused_on=refused_on)
+        yield Case(f"softmax-{dtype}", softmaxes, [normal((33, 1001), dtype)], REDUCTION)
         yield Case(f"norms-{dtype}", norms, norm_inputs((33, 384), dtype), REDUCTION)
     yield Case("norms-odd-bfloat16", norms, norm_inputs((33, 25), bf16), REDUCTION)
     yield Case(
