@@ -62,8 +62,8 @@ def _decode(kind: Any, data: Any, path: str) -> Any:
         if data in arguments:
             return data
     elif origin is types.UnionType and isinstance(data, dict):
-        for member in filter(dataclasses.is_dataclass, arguments):  # No two have the same fields.
-            if data.keys() == _field_types(member).keys():
+        for member in arguments:  # No two records have the same fields.
+            if dataclasses.is_dataclass(member) and data.keys() == {field.name for field in dataclasses.fields(member)}:
                 return _decode(member, data, path)
     elif type(data) in (arguments if origin is types.UnionType else (kind,)):
         return data

@@ -115,15 +115,16 @@ func.func @shrinks(%x: tensor<?xf32>) -> tensor<?xf32> {
 
 // -----
 
-func.func @size_list(%x: tensor<2x2xf32>) -> tensor<?xf32> {
+func.func @size_list(%x: tensor<2x?xf32>) -> tensor<?xf32> {
   %c4 = arith.constant 4 : index
   %c1 = arith.constant 1 : index
-  %sizes = tensor.from_elements %c1 : tensor<1xindex>
+  %n = tensor.dim %x, %c1 : tensor<2x?xf32>
+  %sizes = tensor.from_elements %n : tensor<1xindex>
   // expected-error @below {{passes on a list of sizes}}
   %0 = scf.for %i = %c1 to %c4 step %c1 iter_args(%y = %sizes) -> tensor<1xindex> {
-    %next = tensor.from_elements %i : tensor<1xindex>
+    %next = tensor.from_elements %c4 : tensor<1xindex>
     scf.yield %next : tensor<1xindex>
   }
-  %1 = tensor.reshape %x(%0) : (tensor<2x2xf32>, tensor<1xindex>) -> tensor<?xf32>
+  %1 = tensor.reshape %x(%0) : (tensor<2x?xf32>, tensor<1xindex>) -> tensor<?xf32>
   return %1 : tensor<?xf32>
 }
