@@ -14,7 +14,8 @@ import numpy as np
 from ferrule.context import active_trace, at_user_line, user_error
 from ferrule.creation import host_array
 from ferrule.dimension import as_sequence, as_size, show_size
-from ferrule.runtime.array import Array, as_tensor
+from ferrule.methods import ArrayMethods
+from ferrule.runtime.array import as_tensor
 from ferrule.runtime.dtypes import as_dtype
 from ferrule.runtime.tree import Record
 from ferrule.specs import Spec
@@ -80,7 +81,7 @@ class _Matrix(Record):
 def _vector(value: Any, what: str, dtypes: tuple[str, ...]) -> Any:
     if isinstance(value, (list, tuple)):
         value = host_array(value, None if value and dtypes is _INDEX_TYPES else dtypes[0])
-    elif not (isinstance(value, (Array, Spec, np.ndarray)) or (active_trace.get() and hasattr(value, "trace"))):
+    elif not isinstance(value, (ArrayMethods, Spec)):
         with at_user_line():
             value = as_tensor(value, what)
     with at_user_line():

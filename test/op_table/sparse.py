@@ -89,10 +89,13 @@ def from_coo(shape):
     return convert
 
 
-def from_huge_coo(fr, data, row, col):
-    if fr is reference:
-        return merged(data, row, col * 10**8, 9)
-    return arrays(fr.sparse.COO(data, row, col * 10**8, (9, 10**9)).tocsr())
+def coo_to_csr(spacing):
+    def convert(fr, data, row, col):
+        if fr is reference:
+            return merged(data, row, col * spacing, 9)
+        return arrays(fr.sparse.COO(data, row, col * spacing, (9, 7 * spacing)).tocsr())
+
+    return convert
 
 
 def from_compressed(kind, shape, used):
@@ -192,8 +195,9 @@ def conversion_cases():
     def triples(count):
         return [normal((count,)), integers((count,), 0, 9), integers((count,), 0, 7)]
 
-    yield Case("coo-named", from_coo((9, 7)), triples("n"), REDUCTION, sizes=[{"n": 70}, {"n": 1}, {"n": 0}])
-    yield Case("coo-huge-shape", from_huge_coo, triples(70), REDUCTION)
+    yield Case("coo-conversions", from_coo((9, 7)), triples(70), REDUCTION)
+    yield Case("coo-named", coo_to_csr(1), triples("n"), REDUCTION, sizes=[{"n": 70}, {"n": 1}, {"n": 0}])
+    yield Case("coo-huge-shape", coo_to_csr(10**8), triples(70), REDUCTION)
     yield Case("coo-empty", from_coo((3, 0)), triples(0), EXACT)
     for kind, shape, dtype in (("CSR", (12, 7), f32), ("CSC", (7, 12), f64)):
         inputs = product_inputs(12, 50, 7, (), dtype, end=41)[:3]
