@@ -13,6 +13,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import ferrule as fr
 from benchmarks.row import Row, Work
+from benchmarks.sweep.sparse import spmm
 from examples.bert import encoder_layer
 
 VOCABULARY = 30522
@@ -183,6 +184,7 @@ ROWS = [
     Row("softmax_long", 1.4, softmax, float32, dict(rows=1024, columns=131072)),
     Row("residual_rms_norm", 1.0, residual_rms_norm, bfloat16, dict(rows=32768, columns=4096)),
     Row("cumsum", 1.1, cumsum, float32, dict(rows=4096, columns=32768)),
+    Row("spmm", 1.2, spmm, float32, dict(n=131072, per_row=32), dict(columns=128)),
     Row("model_eeg_f32", 2.0, encoder, float32, dict(batch=1, seq=191), dict(depth=12, width=200, heads=8)),
     Row("model_minilm_f32_b1", 2.0, encoder, float32, dict(batch=1, seq=128), MINILM),
     Row("model_minilm_f32_b64", 2.0, encoder, float32, dict(batch=64, seq=128), MINILM),

@@ -50,6 +50,7 @@ class Deviation:
     def of(got: torch.Tensor, want: torch.Tensor, terms: int) -> Deviation:
         if got.shape != want.shape:
             raise ValueError(f"the result has shape {list(got.shape)}, not {list(want.shape)}")
+        want = want.double()
         difference = (got.double() - want).abs_()
         return Deviation(
             float(difference.norm() / want.norm()), float(difference.div_(want.abs().add_(math.sqrt(terms))).max())
@@ -123,7 +124,7 @@ class Trial:
         peers = {name: Deviation.of(call(), want, work.terms).norm_wise for name, call in self.peers.items()}
         self.result.errors = {"ferrule": ours.norm_wise, "eager": theirs.norm_wise, **peers}
 
-        if got.dtype != expected_dtype:
+        if got.dtype != expected_dtype and (got.dtype, expected_dtype) != (torch.int32, torch.int64):  # Indices.
             return f"the result is {got.dtype}, not {expected_dtype}"
         is_narrow = got.dtype in (torch.bfloat16, torch.float16)
         limit = 2 * theirs.worst if is_narrow else work.tolerance

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pkgutil
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -171,6 +172,8 @@ class Dialect:
         self.name = name
         self.ops: dict[str, type[Op]] = {}
         Dialect.all[name] = self
+        # The bindings look for this module each time that they wrap an op, and a failed import is slow.
+        sys.modules[f"mlir.dialects.{name}"] = sys.modules[__name__]
 
     def op(self, name: str) -> Callable[[OpClass], OpClass]:
         """The class decorator that adds an op."""

@@ -9,10 +9,10 @@ from __future__ import annotations
 import ast
 import math
 import operator
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 
@@ -179,7 +179,12 @@ class Expr:
     def substitute(self, values: Mapping[str, Expr | int]) -> Expr:
         if self.names.isdisjoint(values):
             return self
-        return Expr.of(self.fold(lambda v: Expr.of(values[v.name]) if v.name in values else Expr({(v,): 1})))
+        total: dict[Monomial, int] = defaultdict(int)
+        for monomial, factor in self.terms.items():
+            first, *others = [_substituted(atom, values) for atom in monomial] or [ONE]
+            for term, scale in reduce(operator.mul, others, first).terms.items():
+                total[term] += factor * scale
+        return Expr(total)
 
     @property
     def common_factor(self) -> int:
@@ -212,6 +217,12 @@ class Expr:
 
 ZERO, ONE = Expr({}), Expr({(): 1})
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.FloorDiv: operator.floordiv}
+
+
+def _substituted(atom: Atom, values: Mapping[str, Expr | int]) -> Expr:
+    if isinstance(atom, Quotient):
+        return atom.numerator.substitute(values) // atom.divisor.substitute(values)
+    return Expr.of(values[atom.name]) if atom.name in values else Expr({(atom,): 1})
 
 
 def product(sizes: Iterable[Expr | int]) -> Expr:

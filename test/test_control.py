@@ -72,6 +72,7 @@ def test_a_scan_never_waits_and_its_memory_and_work_per_step_are_flat(target, mo
         assert "n" not in str(run.program.kernels[launch.kernel].tiles), "a step's work grows with the length"
 
     xs, start = (fr.asarray(x, target=target) for x in (np.ones((300, 6), np.float32), RAMP))
+    run(np.ones((2, 6), np.float32), start)  # Loading may wait, to unload the kernels of earlier programs.
     reads, waits, made = (count_calls(monkeypatch, device, name) for name in ("read", "synchronize", "_allocate"))
     _, sums = run(xs, start)
     assert not reads and not waits and len(made) < 10

@@ -39,7 +39,7 @@ def tril(rows: int, columns: int) -> Work:
 def dynamic_slice(rows: int, columns: int) -> Work:
     return Work(
         lambda x, start: fr.dynamic_slice(x, start[0], rows - 8, 0),
-        lambda x, start: x.index_select(0, start + torch.arange(rows - 8)),
+        lambda x, start: x.index_select(0, start + torch.arange(rows - 8, device=x.device)),
         [randn(rows, columns), randint(8, (1,), dtype=torch.int32)],
     )
 

@@ -65,8 +65,8 @@ module attributes {ferrule.tile_programs} {
 
   // CHECK-LABEL: func.func @shift
   // CHECK: %[[FITS:[-a-z0-9_]+]] = arith.cmpi ult
-  // CHECK: %[[SHIFTED:[-a-z0-9_]+]] = arith.shli
-  // CHECK: arith.select %[[FITS]], %[[SHIFTED]],
+  // CHECK: %[[KEPT:[-a-z0-9_]+]] = arith.select %[[FITS]], %arg0,
+  // CHECK: arith.shli %[[KEPT]],
   func.func @shift(%a: i32, %b: i32) -> i32 {
     %0 = arith.shli %a, %b : i32
     return %0 : i32

@@ -30,8 +30,9 @@ def shift(name: str, a: Term, count: Term) -> Term | None:
     if isinstance(a.element, ir.IndexType) or (count.splat is not None and 0 <= count.splat < a.element.width):
         return None
     fits = count < a.element.width
-    shifted = a.apply(name, fits.select(count, a.element.width - 1))
-    return shifted if name == "arith.shrsi" else fits.select(shifted, 0)
+    # The operand is cleared, not the result: LLVM turns that into a PTX shift, which reads only 32 bits of the count.
+    kept = a if name == "arith.shrsi" else fits.select(a, 0)
+    return kept.apply(name, fits.select(count, a.element.width - 1))
 
 
 def power(base: Term, exponent: Term) -> Term:
