@@ -118,20 +118,24 @@ def _layer_norm(x, weight=1.0, bias=0.0, eps=1e-5):
     return _rms_norm(x - x.mean(-1, keepdims=True), weight, eps) + bias
 
 
-def _attention(q, k, v, mask=None, *, causal=False, scale=None, layout="bshd"):
+def _attention(
+    q, k, v, mask=None, *, causal=False, offset=0, window=None, scale=None, softcap=None, layout="bshd", kept=1.0
+):
+    """`kept` multiplies the weights after the softmax, as dropout does."""
     dtype = q.dtype
     q, k, v = (widen(x).swapaxes(1, 2) if layout == "bshd" else widen(x) for x in (q, k, v))
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = q @ k.swapaxes(2, 3) * (q.shape[3] ** -0.5 if scale is None else scale)
+    scores = softcap * np.tanh(scores / softcap) if softcap else scores
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + widen(mask)
-    if causal:
-        scores = np.where(np.tri(*scores.shape[2:], dtype=bool), scores, -np.inf)
+    ahead = np.arange(k.shape[2]) - np.arange(q.shape[2])[:, None] - np.reshape(offset, (-1, 1, 1, 1))
+    scores = np.where(((ahead <= 0) | (not causal)) & (abs(ahead) < (window or np.inf)), scores, -np.inf)
     peak = scores.max(-1, keepdims=True, initial=-np.inf)
     weights = np.exp(scores - np.where(peak == -np.inf, 0, peak))
     total = weights.sum(-1, keepdims=True)
     # PyTorch's fused kernels round the weights to the operands' type for the second product.
-    result = (widen(weights.astype(dtype)) @ v / np.where(total == 0, 1, total)).astype(dtype)
+    result = (widen(weights.astype(dtype)) * kept @ v / np.where(total == 0, 1, total)).astype(dtype)
     return result.swapaxes(1, 2) if layout == "bshd" else result
 
 
