@@ -72,6 +72,10 @@ class Whole(Node):
         """The operands that its kernel reads many times over, so that only cheap producers are fused into it."""
         return []
 
+    def joins(self, first: Node) -> bool:
+        """Whether the kernel of an earlier anchor with the same domain can compute this one too."""
+        return False
+
     def locate(self) -> tuple[Domain, Index]:
         raise NotImplementedError
 

@@ -121,8 +121,10 @@ class Grouping:
         def is_root(value: ir.Value) -> bool:
             return value not in self.flow.producers or self.flow.producers[value].is_anchor
 
-        roots = filter(is_root, self.upstream(node.inputs, is_root))
-        return {v for v in roots if v in self.flow.shapes and self.flow.elements(v) == product(node.space)}
+        roots = {value for value in self.upstream(node.inputs, is_root) if is_root(value) and value in self.flow.shapes}
+        # Products of one vector are siblings, as those of one matrix are.
+        is_product = isinstance(node, Generic) and node.is_product
+        return {value for value in roots if is_product or self.flow.elements(value) == product(node.space)}
 
     def _in_reach(self, group: Group, reads: list[Read]) -> bool:
         """Whether a point of the group's domain can compute these elements from what it holds itself."""
@@ -192,7 +194,7 @@ class Grouping:
         for group in [*filter(None, [latest]), *self.groups[: -SIBLING_SEARCH_LIMIT - 1 : -1]]:
             if group.is_closed or group.domain != domain or group.order[0] != self._varies(node):
                 continue
-            is_related = group is latest or domain.kind == "contract" or not roots.isdisjoint(group.roots)
+            is_related = group is latest or domain.kind not in ("map", "reduce") or not roots.isdisjoint(group.roots)
             if is_related and (latest is None or latest.order <= group.order) and accepts(group):
                 break
         else:
@@ -226,7 +228,7 @@ class Grouping:
                 self._settle_operand(value, 0 if FROM_MEMORY in node.op.attributes else PROLOGUE_COST_LIMIT)
             if isinstance(node, Whole) and node.overwrites is not None:
                 self._settle_overwritten(node, node.overwrites)
-            group = self._group_for(node, domain, lambda group: self._shares_left_operand(group, node, point))
+            group = self._group_for(node, domain, lambda group: self._is_sibling(group, node, point))
             group.is_closed = isinstance(node, Whole) and not node.has_epilogue
         group.anchors.append(node)
         self._place(group, node, point)
@@ -254,14 +256,14 @@ class Grouping:
             self._give_home(value)
         self.operands.add(value)
 
-    def _shares_left_operand(self, group: Group, node: Node, point: Index) -> bool:
+    def _is_sibling(self, group: Group, node: Node, point: Index) -> bool:
         def describe(product: Generic, point: Index) -> tuple[ir.Value, Expr, list[ir.Type]]:
             value, index = product.reads(point)[product_loops(product).left]
             return value, linearize(index or (), self.flow.shapes[value]), list(map(element_of, product.inputs))
 
         first = group.anchors[0]
-        if not (isinstance(node, Generic) and isinstance(first, Generic)):
-            return False
         is_independent = self._latest(node) is not group
+        if not (isinstance(node, Generic) and isinstance(first, Generic)):
+            return is_independent and isinstance(node, Whole) and node.joins(first)
         has_room = len(group.anchors) < SIBLING_PRODUCT_LIMIT
         return is_independent and has_room and describe(node, point) == describe(first, locate(first, "contract")[1])

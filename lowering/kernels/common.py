@@ -45,6 +45,12 @@ class Kernel:
     def frame(self, batch: Expr, row_tile: Expr, column_tile: Expr) -> Frame:
         return Frame(self.row_axis(row_tile), self.column_axis(column_tile), {BATCH: batch})
 
+    def store_results(self, frame: Frame) -> None:
+        """Store a tile of every result, or its one column for those that have an element for each row."""
+        per_row = [i for i in self.every_result if self.dispatch.is_per_row(i)]
+        self.values.store_results(Frame(frame.rows, Axis(), frame.fixed), per_row)
+        self.values.store_results(frame, [i for i in self.every_result if i not in per_row])
+
     def starting_values(self, frame: Frame, node: Generic) -> list[Term]:
         point = self.dispatch.anchors[node]
         return [self.values.operand(frame, node, node.operand_count + i, point) for i in range(len(node.results))]
