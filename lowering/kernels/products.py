@@ -38,7 +38,9 @@ class Multiplier:
         return self.builder.stage(depth, frame.shape, elements, lambda: [self._fetch(frame, v, index) for v in values])
 
     def left(self, depth: int, frame: Frame, value: ir.Value, index: Index) -> Operand:
-        staged = self.stage(depth, frame, [value], index)
+        return self.left_of(self.stage(depth, frame, [value], index))
+
+    def left_of(self, staged: Operand) -> Operand:
         return split_terms(self.builder.read(staged[0])) if self.is_split else staged
 
     def left_from(self, tile: Term) -> Operand:
@@ -53,13 +55,13 @@ class Multiplier:
         elements = [ir.BF16Type.get()] * 3
         return self.builder.stage(depth, frame.shape, elements, lambda: split_terms(self._fetch(frame, value, index)))
 
-    def product(self, left: Operand, right: Operand, total: Term | None = None) -> Term:
+    def product(self, left: Operand, right: Operand, total: Term | None = None, transposed: bool = False) -> Term:
         if not self.is_split:
-            return self.builder.dot(left[0], right[0], self.element, total)
+            return self.builder.dot(left[0], right[0], self.element, total, transposed)
         # Tensor cores round their sums toward zero, so each short sum starts afresh and is added in f32.
         partial = None
         for i, j in CROSS_PRODUCTS:
-            partial = self.builder.dot(left[i], right[j], self.element, partial)
+            partial = self.builder.dot(left[i], right[j], self.element, partial, transposed)
         assert partial is not None
         return partial if total is None else total + partial
 

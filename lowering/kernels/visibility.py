@@ -10,7 +10,6 @@ from mlir import ir
 
 from ferrule.dialect.attention import FARTHEST_POSITION, Attention
 from ferrule.dialect.expr import Expr
-from ferrule.lowering.nodes import Index
 from ferrule.lowering.tile.builder import Axis, Frame
 from ferrule.lowering.tile.evaluator import Evaluator
 from ferrule.lowering.values import Term
@@ -21,11 +20,14 @@ def _clamp(x: Term, low: Term | int, high: Term | int) -> Term:
 
 
 class Visibility:
-    """Query `i` sees the keys from `i + earliest` to `i + latest`. None stands for no limit."""
+    """Row `i` meets the columns from `i + earliest` to `i + latest`. None stands for no limit.
 
-    def __init__(self, values: Evaluator, op: Attention, frame: Frame, index: Index) -> None:
+    The rows are queries and the columns are keys, or `by_key` the other way round.
+    """
+
+    def __init__(self, values: Evaluator, op: Attention, frame: Frame, batch: Expr, by_key: bool) -> None:
         self.builder, self.rows = values.builder, frame.rows
-        batch, _, self.query, self.key = index
+        _, self.row, _, self.column = values.dispatch.domain.coordinates
         offset = self.builder.scalar(0)
         if op.offset is not None:
             offset = self.builder.to_scalar(values.tile(Frame(Axis(), Axis(), frame.fixed), op.offset, (batch,)))
@@ -35,9 +37,11 @@ class Visibility:
         reach = min(op.window or 1, FARTHEST_POSITION) - 1
         self.earliest = offset - reach if op.window else None
         self.latest = offset if op.causal else offset + reach if op.window else None
+        if by_key:
+            self.earliest, self.latest = self.latest and -self.latest, self.earliest and -self.earliest
 
     def blocks(self, size: int, count: Expr) -> tuple[Term | None, Term | None]:
-        """The first block of keys that any query sees, and the one after the last."""
+        """The first block of columns that any row meets, and the one after the last."""
         scalar, first, last = self.builder.scalar, self.rows.origin, self.rows.origin + self.rows.size - 1
 
         def block_of(key: Term) -> Term:
@@ -46,8 +50,8 @@ class Visibility:
         start = self.earliest and block_of(self.earliest + scalar(first))
         return start, self.latest and block_of(self.latest + scalar(last + size))
 
-    def reaches_hidden_keys(self, keys: Axis) -> Term | None:
-        """Whether some query does not see some key of this block; None if that cannot be."""
+    def is_partly_hidden(self, keys: Axis) -> Term | None:
+        """Whether some row does not meet some column of this block; None if that cannot be."""
         scalar, last_key = self.builder.scalar, keys.origin + keys.size - 1
         crossings = [scalar(last_key + 1) > scalar(keys.extent)] if keys.is_ragged else []
         if self.latest:
@@ -59,7 +63,7 @@ class Visibility:
     def hide(self, frame: Frame, scores: Term) -> Term:
         for limit, predicate in ((self.latest, "sgt"), (self.earliest, "slt")):
             if limit:
-                farthest = self.builder.index(frame, self.query) + limit
-                scores = self.builder.index(frame, self.key).compare(predicate, farthest).select(-math.inf, scores)
+                farthest = self.builder.index(frame, self.row) + limit
+                scores = self.builder.index(frame, self.column).compare(predicate, farthest).select(-math.inf, scores)
         inside = self.builder.inside(frame, (1, frame.columns.size))
         return scores if inside is None else inside.select(scores, -math.inf)

@@ -1,4 +1,4 @@
-"""Schedules for contractions and attention."""
+"""Schedules for contractions."""
 
 from __future__ import annotations
 
@@ -6,10 +6,9 @@ import math
 from dataclasses import replace
 
 from ferrule.lowering.dispatch import Dispatch
-from ferrule.lowering.kernels.attention import Attend
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.schedule import Schedule
-from ferrule.lowering.scheduling.sizing import power_of_two, round_up, schedules
+from ferrule.lowering.scheduling.sizing import power_of_two, schedules
 from ferrule.lowering.splitting import tensor_core_route
 from ferrule.lowering.target import Target
 from ferrule.lowering.values import byte_width
@@ -79,37 +78,3 @@ def _tensor_core_product(
     room = target.shared_bytes - (1024 if is_split else STORE_STAGING_BYTES)
     stages = max(min(room // stage_bytes, MAX_STAGES, steps * waves), 2)
     return waves * tile_cycles, Schedule(rows, columns, rows * 2, depth=depth, stages=stages, tensor_cores=True)
-
-
-@schedules("attention")
-def _attention(dispatch: Dispatch, target: Target) -> Schedule:
-    domain, node = dispatch.domain, next(iter(dispatch.anchors))
-    assert isinstance(node, Attend)
-    width, value_width, keys = map(dispatch.typical, (node.head_width, domain.columns, domain.depth))
-    element = element_of(node.results[0])
-    route = tensor_core_route(list(map(element_of, node.inputs[:3])), element)
-    if target.max_threads == 1:
-        return Schedule(4, min(value_width, 16), 1, row_run=4, depth=4, features=min(width, 16))
-    if not (target.has_tensor_cores and route):
-        shrink = max(byte_width(element) // 4, 1)
-        columns, features = min(round_up(value_width, 16), 64 // shrink), min(round_up(width, 4), 32 // shrink)
-        return Schedule(32 // shrink, columns, 64, 4, row_run=2 // shrink, column_run=4, depth=16, features=features)
-
-    def padded(size: int) -> int:
-        return power_of_two(size, 16, 64) if size <= 64 else round_up(size, 64)
-
-    fills_device = (
-        dispatch.typical(domain.batch) * math.ceil(dispatch.typical(domain.rows) / 128) >= target.processors * 3 // 4
-    )
-    rows = 128 if fills_device and dispatch.typical(domain.rows) > 64 else 64
-    features, columns = padded(width), padded(value_width)
-    if route == "split":
-        features, columns, block = min(features, 64), min(columns, 64), 64
-        query_bytes, block_bytes = rows * features * 4, block * (features + columns) * 6
-        if width > features:
-            query_bytes, block_bytes = 0, block_bytes + query_bytes
-    else:
-        block = 128 if max(features, columns) <= 128 and (keys > 64 or not domain.depth.is_constant) else 64
-        query_bytes, block_bytes = rows * features * 2, block * (features + columns) * 2
-    stages = max(min((target.shared_bytes - STORE_STAGING_BYTES - query_bytes) // block_bytes, 4), 2)
-    return Schedule(rows, columns, rows * 2, depth=block, features=features, stages=stages, tensor_cores=True)

@@ -74,19 +74,17 @@ class FmaEmitter(Emitter):
     def emit_dot(self, op: ops.Dot) -> None:
         operands = self._staged.get(op.left) or self._write(op.left), self._staged[op.right]
         self._publish_writes()
-        element, shape, depth = element_of(op.result), shape_of(op.result), shape_of(op.right)[1]
+        element, shape, depth = element_of(op.result), shape_of(op.result), shape_of(op.left)[1]
         places = self.layout.places(shape)
         start = self.flatten([op.accumulator]) if op.accumulator else [self.indices.constant(0, element)] * len(places)
 
         def read(axis: int, k: Expr) -> dict[int, ir.Value]:
             staged, spread = operands[axis], self.layout[axis]
             length = math.gcd(spread.run, shape[axis], staged.pitch, VECTOR_BYTES // byte_width(staged.element))
-            first, offsets = k * staged.pitch + self.indices.start(spread, shape[axis]), spread.offsets(shape[axis])
-            values = [
-                v
-                for x in offsets[::length]
-                for v in self.machine.load(staged.memory, staged.element, first + x, length)
-            ]
+            first, offsets = self.indices.start(spread, shape[axis]), spread.offsets(shape[axis])
+            step, pitch, length = (1, staged.pitch, 1) if axis and op.transposed else (staged.pitch, 1, length)
+            starts = [k * step + (first + x) * pitch for x in offsets[::length]]
+            values = [v for start in starts for v in self.machine.load(staged.memory, staged.element, start, length)]
             return {x: Term(value).cast(element).value for x, value in zip(offsets, values, strict=True)}
 
         unrolled = math.gcd(depth, UNROLLED_STEPS)

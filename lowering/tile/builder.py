@@ -193,10 +193,10 @@ class TileBuilder:
     def read(self, staged: Term) -> Term:
         return Term(ops.ReadStaged.create([shaped(staged.element, staged.shape)], staged=staged.value).result)
 
-    def dot(self, left: Term, right: Term, element: ir.Type, accumulator: Term | None) -> Term:
-        result = shaped(element, (left.shape[0], right.shape[0]))
-        start = accumulator and accumulator.value
-        return Term(ops.Dot.create([result], left=left.value, right=right.value, accumulator=start).result)
+    def dot(self, left: Term, right: Term, element: ir.Type, start: Term | None, transposed: bool = False) -> Term:
+        result = shaped(element, (left.shape[0], right.shape[transposed]))
+        operands = {"left": left.value, "right": right.value, "accumulator": start and start.value}
+        return Term(ops.Dot.create([result], **operands, transposed=transposed).result)
 
     def repair(self, tile: Term, exactly: Callable[[], Term]) -> Term:
         op = ops.Repair.create([tile.value.type], tile=tile.value)

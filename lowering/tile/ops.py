@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from mlir import ir
 
-from ferrule.dialect.definition import AFFINE_MAP, INT, Attribute, Dialect, Op, Operand, one_of
+from ferrule.dialect.definition import AFFINE_MAP, BOOL, INT, Attribute, Dialect, Op, Operand, one_of
 from ferrule.lowering.nodes import COMBINERS
 
 TILE = Dialect("tile")
@@ -142,11 +142,15 @@ class ReadStaged(Op):
 
 @TILE.op("dot")
 class Dot(Op):
-    """`accumulator + left @ right.T`. The right operand is staged; the left one may be."""
+    """`accumulator + left @ right.T`. The right operand is staged; the left one may be.
+
+    With `transposed`, it is `left @ right`, so that one staged tile can serve two products.
+    """
 
     left = Operand(None)
     right = Operand(MEMREF)
     accumulator = Operand(arity="optional")
+    transposed = Attribute(BOOL, default=False)
 
 
 @TILE.op("repair")

@@ -271,14 +271,15 @@ class HopperEmitter(Emitter):
         totals = {row: [self.tiles[start].at(p) if start else unset for p in places] for row, places in blocks.items()}
         if start and not self.is_streaming:
             totals = {row: wgmma.pinned(values) for row, values in totals.items()}
-        steps = range(0, shape_of(op.right)[1], wgmma.DEPTH)
+        steps = range(0, shape_of(op.left)[1], wgmma.DEPTH)
         operands = dict.fromkeys(dot.left for dot in chain)
         lefts = {
             (value, row, k): self._left_operand(value, row, k) for value in operands for row in blocks for k in steps
         }
         nvvm.wgmma_fence_aligned()
         for dot in chain:
-            right, along = self.staged[dot.right], self.staged[dot.left].along if dot.left in self.staged else 1
+            right = self.staged[dot.right].turned() if dot.transposed else self.staged[dot.right]
+            along = self.staged[dot.left].along if dot.left in self.staged else 1
             for k in steps:
                 descriptor, adds = wgmma.descriptor(self.machine, right, 0, k), bool(dot.accumulator) or k > 0
                 for row in blocks:

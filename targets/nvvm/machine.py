@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from mlir import ir
 from mlir.dialects import llvm, nvvm
 
+from ferrule.dialect.expr import Expr
 from ferrule.lowering.threads.indices import Indices
 from ferrule.lowering.values import Term, byte_width, create, integer
 from ferrule.targets.kernel import KernelFrame
@@ -18,6 +19,7 @@ SHARED_SYMBOL, SHARED_ALIGNMENT = "shared_memory", 1024
 # Upstream's conversion would call libdevice for these, which is slow to link; each is one instruction.
 INTRINSICS = {
     "math.fma": "fma",
+    "math.ctpop": "ctpop",
     "math.absf": "fabs",
     "math.sqrt": "sqrt",
     "math.floor": "floor",
@@ -65,11 +67,25 @@ class CudaMachine(PointerMachine):
         with self.indices.at_entry:
             return offset_by(self.shared, integer(8), self.reserve_shared(count * byte_width(unit), 16))
 
+    def add_to_shared(self, memory: ir.Value, position: Expr, amount: ir.Value) -> None:
+        address = self.address(memory, amount.type, position)
+        llvm.atomicrmw(llvm.AtomicBinOp.add, address, amount, llvm.AtomicOrdering.monotonic, syncscope="block")
+
     def barrier(self) -> None:
         nvvm.barrier0()
 
     def sync_warp(self) -> None:
         nvvm.bar_warp_sync(self.indices.int32(ALL_LANES))
+
+    def match(self, word: ir.Value, bits: int) -> ir.Value:
+        """A ballot for each bit, since `match.sync` is slow when many values differ. LLVM would test each bit twice."""
+        steps = (
+            f"and.b32 t, $1, {1 << bit}; setp.ne.u32 p, t, 0; vote.sync.ballot.b32 t, p, {ALL_LANES}; "
+            "@!p not.b32 t, t; and.b32 m, m, t;"
+            for bit in range(bits)
+        )
+        text = f"{{ .reg .pred p; .reg .b32 t, m; mov.b32 m, {ALL_LANES}; {' '.join(steps)} mov.b32 $0, m; }}"
+        return llvm.inline_asm(word.type, [word], text, "=r,r", has_side_effects=True)
 
     def shuffle(self, value: ir.Value, flipped_bit: int, kind: nvvm.ShflKind = nvvm.ShflKind.bfly) -> ir.Value:
         if value.type.width == 64:

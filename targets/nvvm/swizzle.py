@@ -54,6 +54,10 @@ class SwizzledTile:
     def moved(self, by: Expr | int) -> SwizzledTile:
         return replace(self, start=self.start + by)
 
+    def turned(self) -> SwizzledTile:
+        """The same bytes, read as the transpose."""
+        return replace(self, shape=self.shape[::-1], along=1 - self.along)
+
     def offset(self, row: Expr | int, column: Expr | int) -> Expr:
         """Where an element would lie in the tile if there were no swizzle."""
         line, position = map(Expr.of, (row, column) if self.along else (column, row))
