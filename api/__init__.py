@@ -42,7 +42,7 @@ _LAZY_MODULES = {
     "ops.products": "matmul dot_general einsum",
     "control": "cond while_loop scan",
 }
-_SUBMODULES = ("nn", "random", "signal")
+_SUBMODULES = ("nn", "optim", "random", "signal")
 _LAZY = {name: module for module, names in _LAZY_MODULES.items() for name in names.split()}
 
 __all__ = ["Array", "Error", "Executable", "arange", "asarray", "full", "load", "ones", "spec", "tree_map", "zeros"]

@@ -12,6 +12,7 @@ from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr, product
 from ferrule.dialect.tensor_op import FERRULE, SizedOp, TensorOp, require_same_dtype, require_shape
 from ferrule.dialect.types import Shape, TensorType, format_shape, sizes_agree, unknown_size
+from ferrule.dialect.values import Cotangents, Placed, Value, inverse, zeros_like
 
 
 @FERRULE.op("broadcast")
@@ -31,6 +32,11 @@ class Broadcast(SizedOp):
             raise Diagnostic(f"cannot broadcast {x} to {format_shape(shape)}")
         return TensorType(shape, x.dtype)
 
+    @staticmethod
+    def gradient(g: Value, x: Value, axes: Sequence[int]) -> Value:
+        kept = [axis for size, axis in zip(x.shape, axes, strict=True) if size != 1 or g.shape[axis] == 1]
+        return g.sum(g.type.other_axes(kept)).reshape(x.shape)
+
 
 @FERRULE.op("reshape")
 class Reshape(SizedOp):
@@ -48,6 +54,10 @@ class Reshape(SizedOp):
             raise Diagnostic(f"cannot reshape {x} to {format_shape(shape)}: the element counts differ")
         return TensorType(shape, x.dtype)
 
+    @staticmethod
+    def gradient(g: Value, x: Value) -> Value:
+        return g.reshape(x.shape)
+
 
 @FERRULE.op("transpose")
 class Transpose(TensorOp):
@@ -61,6 +71,10 @@ class Transpose(TensorOp):
         if sorted(permutation) != list(range(x.rank)):
             raise Diagnostic(f"needs a permutation of the axes of {x}, not {list(permutation)}")
         return TensorType(x.sizes(permutation), x.dtype)
+
+    @staticmethod
+    def gradient(g: Value, permutation: Sequence[int]) -> Value:
+        return g.transpose(inverse(permutation))
 
 
 class Strided(TensorOp):
@@ -94,6 +108,11 @@ class Strided(TensorOp):
             return tuple(unknown_size() if start == self.RUN_TIME else Expr.of(start) for start in self.starts)
         return super().field(name)
 
+    def settings(self, size_of: Callable[[ir.Value], Expr]) -> dict[str, Any]:
+        given = map(size_of, self.sizes)
+        starts = tuple(next(given) if start == self.RUN_TIME else Expr.of(start) for start in self.starts)
+        return super().settings(size_of) | {"starts": starts}
+
     def leading_sizes(self) -> int:
         return self.starts.count(self.RUN_TIME)
 
@@ -116,6 +135,10 @@ class Slice(Strided, SizedOp):
         Strided.require_inside(x, starts, steps, shape, "reads")
         return TensorType(shape, x.dtype)
 
+    @staticmethod
+    def gradient(g: Value, starts: Shape, steps: Sequence[int]) -> Cotangents:
+        return {"x": Placed(g, starts, steps)}
+
 
 @FERRULE.op("insert")
 class Insert(Strided):
@@ -135,6 +158,16 @@ class Insert(Strided):
             raise Diagnostic(f"needs one start, step and axis of the piece for each axis of {whole}")
         Strided.require_inside(whole, starts, steps, piece.shape, "writes")
         return whole
+
+    @staticmethod
+    def gradient(g: Value, piece: Value, starts: Shape, steps: Sequence[int]) -> Cotangents:
+        # The pieces of a concatenation read past the blanks that the later ones left in the cotangent.
+        own, source = Placed(piece, starts, steps), g
+        while (blanked := source.made_by("insert")) and own.avoids(
+            Placed(blanked["piece"], blanked["starts"], blanked["steps"])
+        ):
+            source = blanked["whole"]
+        return {"whole": g.insert(zeros_like(piece), starts, steps), "piece": source.slice(starts, piece.shape, steps)}
 
     def verify(self) -> None:
         super().verify()

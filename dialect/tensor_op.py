@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, ClassVar
 
@@ -40,8 +41,24 @@ def require_axes(axes: Sequence[int], operand: TensorType) -> None:
 
 
 @cache
-def _parameters(rule: Callable[..., TensorType]) -> list[str]:
+def _parameters(rule: Callable[..., Any]) -> list[str]:
     return list(inspect.signature(rule).parameters)
+
+
+def call_rule(rule: Callable[..., Any], fields: dict[str, Any]) -> Any:
+    """Give a rule the fields that its parameters are named after."""
+    return rule(**{name: fields[name] for name in _parameters(rule)})
+
+
+@dataclass(frozen=True)
+class NoGradient:
+    """Stands for the gradient rule of an op through which none flows, and says why."""
+
+    reason: str
+
+
+DISCRETE = NoGradient("it gives integers or booleans")
+STEPWISE = NoGradient("it is constant between its jumps")
 
 
 class TensorOp(Op):
@@ -50,13 +67,22 @@ class TensorOp(Op):
     `rule` gives the result's type, or raises a Diagnostic. Its parameters are named after the op's operands (which it
     gets as `TensorType`s) and attributes. One named `shape` or `dtype` is the user's choice, and in the IR is read
     from the result type.
+
+    `gradient` takes the same parameters, with `Value`s for the operands, and also `g` (the result's cotangent),
+    `result`, and `wanted` (the names of the operands whose cotangents are needed). It gives a dict of cotangents by
+    operand, or just that of the first. For a wanted operand that it leaves out, `composition` is differentiated
+    instead: the same result, computed by other ops.
     """
 
     rule: ClassVar[Callable[..., TensorType]]
+    gradient: ClassVar[Any] = None
+    composition: ClassVar[Any] = None
+    gradient_is_wide: ClassVar[bool] = False  # Whether `gradient` gets 16-bit floats in float32, to round only once.
+    merges: ClassVar[bool] = True  # Whether one op can stand for another that is equal.
 
     @classmethod
     def infer(cls, **fields: Any) -> TensorType:
-        return cls.rule(**{name: fields[name] for name in _parameters(cls.rule)})
+        return call_rule(cls.rule, fields)
 
     @classmethod
     def build(cls, result: TensorType, index_value: Callable[[Expr], ir.Value], **fields: Any) -> ir.Value:
@@ -70,6 +96,11 @@ class TensorOp(Op):
             return getattr(self.type_of(self.result), name)
         value = getattr(self, name)
         return self.type_of(value) if isinstance(value, ir.Value) else value
+
+    def settings(self, size_of: Callable[[ir.Value], Expr]) -> dict[str, Any]:
+        """What the op was built from, besides its tensors. `size_of` gives what an `index` value stands for."""
+        attributes = {name: getattr(self, name) for name in self.attributes}
+        return attributes | {name: self.field(name) for name in ("dtype",) if name in _parameters(type(self).rule)}
 
     def type_of(self, value: ir.Value) -> TensorType:
         try:
@@ -103,6 +134,11 @@ class SizedOp(TensorOp):
         sizes = [*fields.pop("sizes", ()), *(index_value(size) for size in result.shape if not size.is_constant)]
         return super().build(result, index_value, sizes=sizes, **fields)
 
+    def settings(self, size_of: Callable[[ir.Value], Expr]) -> dict[str, Any]:
+        given = map(size_of, self.sizes[self.leading_sizes() :])
+        shape = tuple(Expr.of(size) if size >= 0 else next(given) for size in self.result.type.shape)
+        return super().settings(size_of) | {"shape": shape}
+
     def leading_sizes(self) -> int:
         """How many of `sizes` come before those of the result's shape."""
         return 0
@@ -118,3 +154,5 @@ class SizedOp(TensorOp):
 def require_shape(shape: Shape) -> None:
     if any(size.is_constant and size.constant < 0 for size in shape):
         raise Diagnostic(f"cannot give the shape {format_shape(shape)}: a size is negative")
+    if any(size.is_constant and size.constant >= 2**63 for size in shape):
+        raise Diagnostic(f"cannot give the shape {format_shape(shape)}: a size does not fit int64")
