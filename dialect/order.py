@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from ferrule.dialect.definition import BOOL, INT, Attribute, Operand, one_of
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
 from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_axes, require_dtype, require_same_dtype
-from ferrule.dialect.types import TensorType, format_shape, itemsize, sizes_agree
+from ferrule.dialect.types import Shape, TensorType, format_shape, itemsize, sizes_agree
 
 WORD_TYPES = ("float32", "float64", "int32", "int64")  # Every other type converts to one of these, keeping its order.
 MAX_SORTED_LENGTH = 1 << 30
 FIRST_RUN = 1024  # As many records as fit in the smallest shared memory of any target.
+DIGIT_BITS = 8
+DIGITS = 1 << DIGIT_BITS
+RADIX_SPAN = 4096  # How many elements of a row one workgroup counts, and then moves, in a pass of a radix sort.
 
 
 @FERRULE.op("scan")
@@ -61,7 +66,7 @@ class Argsort(TensorOp):
 
 @FERRULE.op("sort_runs")
 class SortRuns(TensorOp):
-    """The first step that `argsort` lowers to: it sorts each run of 1024 elements of the last axis.
+    """The first step of a merge sort: it sorts each run of 1024 elements of the last axis.
 
     It gives records, whose words lie along a new first axis: those of a key that compares unsigned, then the index.
     With `indices_only`, it gives the last word alone.
@@ -79,34 +84,68 @@ class SortRuns(TensorOp):
 
 @FERRULE.op("merge_runs")
 class MergeRuns(TensorOp):
-    """A later step of `argsort`: it merges each two adjacent sorted runs of `run` records.
-
-    If rows are no longer than `idle_up_to`, it does nothing and its result is unspecified.
-    """
+    """A later step of a merge sort: it merges each two adjacent sorted runs of `run` records."""
 
     records = Operand()
     run = Attribute(INT)
-    idle_up_to = Attribute(INT, default=0)
     indices_only = Attribute(BOOL, default=False)
 
     @staticmethod
-    def rule(records: TensorType, run: int, idle_up_to: int, indices_only: bool) -> TensorType:
-        if records.dtype != "int32" or records.rank < 2 or records.shape[0] not in (2, 3):
-            raise Diagnostic(f"needs rows of records of 2 or 3 int32 words, not {records}")
+    def rule(records: TensorType, run: int, indices_only: bool) -> TensorType:
+        record_words(records, is_records=True)
         if not FIRST_RUN <= run < MAX_SORTED_LENGTH or run.bit_count() != 1:
             raise Diagnostic(f"needs a run that is a power of two from {FIRST_RUN} to 2^29, not {run}")
-        if not 0 <= idle_up_to <= run:
-            raise Diagnostic(f"can be idle only on rows of at most one run ({run}), not {idle_up_to}")
         return TensorType(records.shape[indices_only:], "int32")
 
 
-@FERRULE.op("merge_runs_into")
-class MergeRunsInto(MergeRuns):
-    """A `merge_runs` that takes over the buffer of `destination`, and so gives that when it does nothing."""
+def record_words(x: TensorType, is_records: bool) -> int:
+    """How many words the records have that `x` holds, or that are made from it."""
+    if not is_records:
+        Argsort.rule(x)
+        return itemsize(x.dtype) // 4 + 1
+    if x.dtype != "int32" or x.rank < 2 or x.shape[0] not in (2, 3):
+        raise Diagnostic(f"needs rows of records of 2 or 3 int32 words, not {x}")
+    return x.shape[0].constant
 
-    destination = Operand()
 
-    def verify(self) -> None:
-        super().verify()
-        if self.destination.type != self.result.type:
-            raise self.error(f"needs a destination of its result's type, not {self.type_of(self.destination)}")
+def counts_shape(rows: Sequence[Expr]) -> Shape:
+    return *rows[:-1], rows[-1].ceil_div(RADIX_SPAN), Expr.of(DIGITS)
+
+
+@FERRULE.op("count_digits")
+class CountDigits(TensorOp):
+    """Begins a pass of a radix sort: how many keys in each span of 4096 have each value of their lowest byte.
+
+    `x` holds the values to sort, or with `is_records` what the last pass gave. The last span's count of 255 may be
+    too high.
+    """
+
+    x = Operand()
+    descending = Attribute(BOOL, default=False)
+    is_records = Attribute(BOOL, default=False)
+
+    @staticmethod
+    def rule(x: TensorType, is_records: bool) -> TensorType:
+        record_words(x, is_records)
+        return TensorType(counts_shape(x.shape[is_records:]), "int32")
+
+
+@FERRULE.op("sort_by_digit")
+class SortByDigit(TensorOp):
+    """Ends a pass of a radix sort: it sorts records stably by their keys' lowest byte, and shifts that byte out.
+
+    `remaining` must be the sums of `count_digits` of the same `x`, from each span to the last.
+    """
+
+    x = Operand()
+    remaining = Operand()
+    descending = Attribute(BOOL, default=False)
+    is_records = Attribute(BOOL, default=False)
+    indices_only = Attribute(BOOL, default=False)
+
+    @staticmethod
+    def rule(x: TensorType, remaining: TensorType, is_records: bool, indices_only: bool) -> TensorType:
+        counts = CountDigits.rule(x, is_records)
+        if remaining.dtype != counts.dtype or not sizes_agree(remaining.shape, counts.shape):
+            raise Diagnostic(f"needs sums of counts of type {counts}, not {remaining}")
+        return TensorType((Expr.of(record_words(x, is_records)), *x.shape[is_records:])[indices_only:], "int32")

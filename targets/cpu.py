@@ -6,6 +6,7 @@ from mlir import ir
 from mlir.dialects import func, llvm
 
 from ferrule.dialect.definition import STRING
+from ferrule.dialect.expr import Expr
 from ferrule.lowering import functions
 from ferrule.lowering.passes import register, run_upstream
 from ferrule.lowering.target import Target
@@ -39,6 +40,10 @@ class CpuMachine(PointerMachine):
         length = self.indices.int32(count)
         with self.indices.at_entry:
             return llvm.alloca(pointer_type(), length, unit, alignment=64)
+
+    def add_to_shared(self, memory: ir.Value, position: Expr, amount: ir.Value) -> None:
+        (old,) = self.load(memory, amount.type, position, 1)
+        self.store(memory, amount.type, position, [(Term(old) + Term(amount)).value])
 
     def barrier(self) -> None:
         """One thread has no other to wait for."""

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from mlir import ir
 
 from ferrule.dialect.diagnostics import Diagnostic
-from ferrule.dialect.expr import ONE, ZERO, Expr
+from ferrule.dialect.expr import ZERO, Expr
 from ferrule.dialect.order import FIRST_RUN, MAX_SORTED_LENGTH, MergeRuns, SortRuns
 from ferrule.lowering.domain import BATCH, COLUMN, Domain, Whole, flatten_loops
 from ferrule.lowering.functions import Shape
@@ -41,7 +41,7 @@ def key_words(x: Term, descending: bool) -> list[Term]:
     return [key] if width == 32 else [(key >> 32).cast(integer(32)), key.cast(integer(32))]
 
 
-def _locate(kind: str, space: Shape, indices_only: bool) -> tuple[Domain, Index]:
+def locate_records(kind: str, space: Shape, indices_only: bool) -> tuple[Domain, Index]:
     """The words of a record lie along the batch."""
     first, last = int(not indices_only), len(space) - 1
     return flatten_loops(kind, space, range(first), range(first, last), [last])
@@ -63,27 +63,20 @@ class Sorting(Whole, op="ferrule.sort_runs", kind="sort"):
         return [(self.inputs[0], point[not self.step.indices_only :])]
 
     def locate(self) -> tuple[Domain, Index]:
-        return _locate(self.kind, self.space, self.step.indices_only)
+        return locate_records(self.kind, self.space, self.step.indices_only)
 
 
 class Merging(Whole, op="ferrule.merge_runs", kind="merge"):
     def __init__(self, op: ir.Operation, shapes: Sequence[Shape]) -> None:
         self.step = step = MergeRuns(op)
-        self.words, self.has_epilogue = shapes[0][0].constant, step.indices_only and self.overwrites is None
+        self.words, self.has_epilogue = shapes[0][0].constant, step.indices_only
         super().__init__(op, shapes)
 
     def result_shape(self, shapes: Sequence[Shape]) -> Shape:
         return shapes[0][self.step.indices_only :]
 
-    def equal_sizes(self) -> list[tuple[Expr, Expr]]:
-        return [pair for shape in self.shapes[1:] for pair in zip(shape, self.space, strict=True)]
-
     def locate(self) -> tuple[Domain, Index]:
-        return _locate(self.kind, self.space, self.step.indices_only)
-
-
-class MergingInto(Merging, op="ferrule.merge_runs_into", kind="merge"):
-    overwrites = 1
+        return locate_records(self.kind, self.space, self.step.indices_only)
 
 
 class _Block:
@@ -102,24 +95,23 @@ class _Block:
         rows, length = self.schedule.rows, self.schedule.depth
         plane = padded(Expr.of(rows * length))
         slot = padded(Expr.variable(SLOT_ROW, rows) * length + Expr.variable(SLOT, length))
-        space = ir.Attribute.parse("#gpu.address_space<workgroup>")
-        scratch = Scratch.create([ir.MemRefType.get([plane.constant * node.words], integer(32), memory_space=space)])
+        scratch = Scratch.of_words(plane.constant * node.words)
 
         def fill(piece: Expr) -> Sequence[Term]:
             local = self._local_frame(piece)
             for word, tile in enumerate(gather(self._frame(piece), local)):
-                builder.store(local, tile, scratch.result, slot + plane * word)
+                builder.store(local, tile, scratch, slot + plane * word)
             return []
 
         def drain(piece: Expr) -> Sequence[Term]:
             for batch, word in enumerate(range(node.words)[-1 if node.step.indices_only else 0 :]):
-                values.hold(node, [builder.load(self._local_frame(piece), scratch.result, slot + plane * word)])
+                values.hold(node, [builder.load(self._local_frame(piece), scratch, slot + plane * word)])
                 values.store_results(self._frame(piece, batch), self.kernel.every_result)
             return []
 
         pieces = Expr.of(length // self.schedule.columns)
         builder.loop(pieces, [], fill)
-        SortRows.create([], scratch=scratch.result, words=node.words, rows=rows, length=length, is_bitonic=is_bitonic)
+        SortRows.create([], scratch=scratch, words=node.words, rows=rows, length=length, is_bitonic=is_bitonic)
         builder.loop(pieces, [], drain)
 
     def _frame(self, piece: Expr, batch: int = 0) -> Frame:
@@ -176,14 +168,11 @@ class MergeKernel(Kernel, kind="merge"):
 
     @property
     def tile_counts(self) -> Sequence[Expr]:
-        limit, length = self.node.step.idle_up_to, self.domain.columns
-        excess = length // (limit + 1)
-        is_needed = 2 * excess // (excess + 1) if limit else ONE
-        return is_needed, self.row_tiles, length.ceil_div(self.schedule.depth)
+        return self.row_tiles, self.domain.columns.ceil_div(self.schedule.depth)
 
     def build(self) -> None:
         builder, size = self.builder, self.schedule.depth
-        with builder.each_tile(self.tile_counts) as (_, row, number):
+        with builder.each_tile(self.tile_counts) as (row, number):
             block = _Block(self, self.node, row, number)
             pair = block.origin // (2 * self.run) * (2 * self.run)
             start, length = builder.scalar(pair), builder.scalar(self.domain.columns)

@@ -3,24 +3,22 @@
 from __future__ import annotations
 
 from ferrule.dialect.expr import Expr
-from ferrule.dialect.order import FIRST_RUN
+from ferrule.dialect.order import DIGITS, FIRST_RUN, RADIX_SPAN
 from ferrule.lowering.dispatch import Dispatch
-from ferrule.lowering.domain import COLUMN, ROW, is_adjacent
+from ferrule.lowering.kernels.radix import LARGEST_TEAM, Counting
 from ferrule.lowering.kernels.scan import Scanning
 from ferrule.lowering.kernels.sort import Merging
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.schedule import Schedule
-from ferrule.lowering.scheduling.sizing import power_of_two, schedules, vector_run
+from ferrule.lowering.scheduling.sizing import lies_along_rows, power_of_two, schedules, vector_run
 from ferrule.lowering.target import Target
 from ferrule.lowering.tile.ordering import GROUP, padded
 from ferrule.lowering.values import byte_width
 
 LONGEST_MERGED_BLOCK = 2048
-
-
-def _lies_along_rows(dispatch: Dispatch) -> bool:
-    spanning = [position for _, position in dispatch.accesses() if {ROW, COLUMN} <= position.names]
-    return sum(is_adjacent(position, ROW) - is_adjacent(position, COLUMN) for position in spanning) > 0
+RADIX_THREADS = 256  # At most one for each digit.
+RADIX_RECORDS_HELD = 8  # By each thread at a time, as it ranks and moves them.
+RADIX_KEYS_COUNTED = 16  # By each thread at a time.
 
 
 @schedules("scan")
@@ -34,8 +32,10 @@ def _scan(dispatch: Dispatch, target: Target) -> Schedule:
     if not domain.columns.is_constant:
         columns = min(max(columns, 1024), longest)
     per_thread = 4 if node.scan.kind == "logsumexp" else 16  # Its arithmetic hides the loads, and is long to unroll.
-    if _lies_along_rows(dispatch):
+    if lies_along_rows(dispatch):
         row_run = min(vector_run(dispatch, domain.rows), per_thread // 4)
+        if domain.rows.is_constant and columns >= 1024 and rows < 8 * target.processors:
+            row_run = 1  # A few long rows take fewer steps, in more workgroups.
         widest = min(power_of_two(dispatch.typical(domain.rows) / row_run, 1, 32), threads)
         row_threads = power_of_two(rows / row_run / (2 * target.processors), min(8, widest), widest)
         run = power_of_two(columns, 1, per_thread // row_run)
@@ -68,7 +68,7 @@ def _sort(dispatch: Dispatch, target: Target) -> Schedule:
     columns = dispatch.domain.columns
     length = power_of_two(columns.constant, GROUP, FIRST_RUN) if columns.is_constant else FIRST_RUN
     rows = min(FIRST_RUN // length, target.max_threads)
-    return _block(rows, length, target, _lies_along_rows(dispatch))
+    return _block(rows, length, target, lies_along_rows(dispatch))
 
 
 @schedules("merge")
@@ -77,3 +77,27 @@ def _merge(dispatch: Dispatch, target: Target) -> Schedule:
     assert isinstance(node, Merging)
     fits = padded(Expr.of(LONGEST_MERGED_BLOCK)).constant * node.words * 4 < target.shared_bytes
     return _block(1, LONGEST_MERGED_BLOCK if fits else FIRST_RUN, target)
+
+
+@schedules("count")
+def _count(dispatch: Dispatch, target: Target) -> Schedule:
+    (node,) = dispatch.anchors
+    assert isinstance(node, Counting)
+    threads = min(RADIX_THREADS, target.max_threads)
+    held = RADIX_KEYS_COUNTED if node.rows[-1].is_constant and threads > 1 else 4
+    return Schedule(1, threads * held, threads, threads, depth=RADIX_SPAN)
+
+
+@schedules("move")
+def _move(dispatch: Dispatch, target: Target) -> Schedule:
+    (node,) = dispatch.anchors
+    assert isinstance(node, Counting)
+    threads = min(power_of_two(target.shared_bytes / DIGITS, 1, RADIX_THREADS), target.max_threads)
+    lanes = min(LARGEST_TEAM, threads)
+    teams = threads // lanes
+    spare_words = target.shared_bytes // 4 - (2 * teams + 3) * DIGITS  # The rest holds counters, masks and targets.
+    depth = min(1 << (spare_words // node.words).bit_length() - 1, RADIX_SPAN)
+    # A named length may be short, and a small workgroup gains less from loads in flight than it costs to compile.
+    held = RADIX_RECORDS_HELD if node.rows[-1].is_constant else RADIX_RECORDS_HELD // 2
+    held = min(held if threads == RADIX_THREADS else 2, depth // threads)
+    return Schedule(teams, lanes * held, threads, lanes, depth=depth)

@@ -5,11 +5,18 @@ from __future__ import annotations
 import math
 
 from ferrule.lowering.dispatch import Dispatch
-from ferrule.lowering.domain import COLUMN, ROW, is_adjacent
+from ferrule.lowering.domain import COLUMN
 from ferrule.lowering.kernels.map import transposed_axis
 from ferrule.lowering.nodes import Generic
 from ferrule.lowering.schedule import Schedule
-from ferrule.lowering.scheduling.sizing import power_of_two, round_up, schedules, vector_run
+from ferrule.lowering.scheduling.sizing import (
+    lies_along_rows,
+    power_of_two,
+    round_up,
+    schedules,
+    spanning_positions,
+    vector_run,
+)
 from ferrule.lowering.target import Target
 
 WINDOW_LIMIT = 49  # One thread takes a whole row of up to this many scattered elements, as in pooling.
@@ -53,9 +60,9 @@ def _reduce(dispatch: Dispatch, target: Target) -> Schedule:
     if any(isinstance(node, Generic) and node.combinations is None for node in dispatch.anchors):
         return Schedule(threads, 1, threads)
 
-    spanning = [position for _, position in dispatch.accesses() if {ROW, COLUMN} <= position.names]
-    if sum(is_adjacent(position, ROW) - is_adjacent(position, COLUMN) for position in spanning) > 0:
+    if lies_along_rows(dispatch):
         return _across_rows(dispatch, target, vector_run(dispatch, domain.rows))
+    spanning = spanning_positions(dispatch)
     is_window = any(position.stride_of(COLUMN) != 1 for position in spanning) or not spanning
     if is_window and domain.columns.is_constant and columns <= WINDOW_LIMIT:
         return _across_rows(dispatch, target, 1)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.dispatch import Dispatch
+from ferrule.lowering.domain import COLUMN, ROW, is_adjacent
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.schedule import Schedule
 from ferrule.lowering.target import Target
@@ -36,3 +37,13 @@ def vector_run(dispatch: Dispatch, extent: Expr) -> int:
     large = [v for v in (*dispatch.inputs, *dispatch.results) if flow.elements(v) == dispatch.domain.points]
     narrowest = min((byte_width(element_of(value)) for value in large), default=4)
     return math.gcd(VECTOR_BYTES // max(narrowest, 2), extent.common_factor)
+
+
+def spanning_positions(dispatch: Dispatch) -> list[Expr]:
+    """The positions in memory that vary with both the row and the column."""
+    return [position for _, position in dispatch.accesses() if {ROW, COLUMN} <= position.names]
+
+
+def lies_along_rows(dispatch: Dispatch) -> bool:
+    """Whether more tensors have adjacent rows side by side in memory than adjacent columns."""
+    return sum(is_adjacent(at, ROW) - is_adjacent(at, COLUMN) for at in spanning_positions(dispatch)) > 0

@@ -20,7 +20,7 @@ class Machine(ABC):
     travels alone in the low bits of an i32.
     """
 
-    subgroup = 1  # How many adjacent threads can `shuffle`.
+    subgroup = 1  # How many adjacent threads can `shuffle` and `match`.
     indices: Indices
     buffers: Sequence[ir.Value]
     sizes: Sequence[ir.Value]
@@ -38,14 +38,29 @@ class Machine(ABC):
     def allocate_shared(self, unit: ir.Type, count: int) -> ir.Value: ...
 
     @abstractmethod
+    def add_to_shared(self, memory: ir.Value, position: Expr, amount: ir.Value) -> None:
+        """Add to an i32 in shared memory, to which other threads may be adding too."""
+
+    @abstractmethod
     def barrier(self) -> None: ...
 
     @abstractmethod
     def report_fault(self) -> None: ...
 
+    def sync_warp(self) -> None:
+        """A barrier for the threads of one subgroup."""
+        raise NotImplementedError
+
+    def match(self, word: ir.Value, bits: int) -> ir.Value:
+        """An i32 with a bit set for each thread of the subgroup whose word has the same lowest `bits`."""
+        raise NotImplementedError
+
     def shuffle(self, value: ir.Value, flipped_bit: int) -> ir.Value:
         """The value of the thread whose id differs in that bit."""
         raise NotImplementedError
+
+    def count_ones(self, word: ir.Value) -> ir.Value:
+        return self.scalar("math.ctpop", word.type, [word], {}, ir.Location.current)
 
     def scalar(
         self,

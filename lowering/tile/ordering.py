@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from mlir import ir
+
 from ferrule.dialect.definition import BOOL, INT, Attribute, Op, Operand
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.tile.ops import MEMREF, TILE, WithBody
-from ferrule.lowering.values import Term
+from ferrule.lowering.values import Term, integer
 
 GROUP_BITS = 4
 GROUP = 1 << GROUP_BITS  # How many records one thread orders at a time.
@@ -42,9 +44,14 @@ class ScanRows(WithBody):
 
 @TILE.op("scratch")
 class Scratch(Op):
-    """A buffer of the workgroup's own. A load sees the stores of the same window, and whatever `tile.sort` left."""
+    """A buffer of the workgroup's own. A load sees the stores of the same window, and all before a `gpu.barrier`."""
 
     results = (Operand(MEMREF),)
+
+    @staticmethod
+    def of_words(count: int) -> ir.Value:
+        space = ir.Attribute.parse("#gpu.address_space<workgroup>")
+        return Scratch.create([ir.MemRefType.get([count], integer(32), memory_space=space)]).result
 
 
 @TILE.op("sort")
@@ -52,6 +59,7 @@ class SortRows(Op):
     """Sorts each row of records in a scratch buffer by their words, unsigned, the first being the most significant.
 
     Each word has a plane of its own, with a gap after every 16 slots. If `is_bitonic`, each row rises and then falls.
+    It begins and ends with a barrier.
     """
 
     scratch = Operand(MEMREF)
@@ -67,3 +75,35 @@ class SortRows(Op):
             raise self.error(f"needs a length that is a power of two and at least {GROUP}, not {self.length}")
         if list(self.scratch.type.shape) != [size := self.words * padded(Expr.of(self.rows * self.length)).constant]:
             raise self.error(f"needs a buffer of {size} words")
+
+
+@TILE.op("tally")
+class Tally(Op):
+    """For each element of `bins`, adds one to that element of a scratch buffer."""
+
+    counters = Operand(MEMREF)
+    bins = Operand()
+    results = ()
+
+
+@TILE.op("claim")
+class Claim(Op):
+    """Each of `digits`, in order along its row, takes the value of its counter and adds one to it.
+
+    Each row has 256 counters of its own, and at most 32 adjacent threads, which hold its columns in turn.
+    """
+
+    counters = Operand(MEMREF)
+    digits = Operand()
+
+
+@TILE.op("put")
+class Put(Op):
+    """Writes each int32 element, if it is `wanted`, at its own one of `offsets` from `start` in a buffer."""
+
+    tile = Operand()
+    buffer = Operand(MEMREF)
+    start = Operand("!builtin.index")
+    offsets = Operand()
+    wanted = Operand(arity="optional")
+    results = ()

@@ -62,8 +62,14 @@ class SpirvMachine(Machine):
         with self.indices.at_entry:
             return memref.alloc(ir.MemRefType.get([count], unit, memory_space=space), [], [])
 
+    def add_to_shared(self, memory: ir.Value, position: Expr, amount: ir.Value) -> None:
+        memref.atomic_rmw(arith.AtomicRMWKind.addi, amount, memory, self._index(position))
+
     def barrier(self) -> None:
         gpu.barrier()
+
+    def count_ones(self, word: ir.Value) -> ir.Value:
+        return Term(word).apply("spirv.BitCount").value
 
     def report_fault(self) -> None:
         self.store(self._fault_words[0], integer(32), ZERO, [self.indices.int32(1)])

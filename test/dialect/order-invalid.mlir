@@ -72,16 +72,16 @@ func.func @run(%a: tensor<2x9xi32>) {
 
 // -----
 
-func.func @idle(%a: tensor<2x9xi32>) {
-  // expected-error @below {{can be idle only on rows of at most one run}}
-  %0 = "ferrule.merge_runs"(%a) {run = 1024, idle_up_to = 2048} : (tensor<2x9xi32>) -> tensor<2x9xi32>
+func.func @counted_words(%a: tensor<2x9xf32>) {
+  // expected-error @below {{needs rows of records of 2 or 3 int32 words}}
+  %0 = "ferrule.count_digits"(%a) {is_records = true} : (tensor<2x9xf32>) -> tensor<1x256xi32>
   return
 }
 
 // -----
 
-func.func @destination(%a: tensor<2x9xi32>, %b: tensor<2x8xi32>) {
-  // expected-error @below {{needs a destination of its result's type}}
-  %0 = "ferrule.merge_runs_into"(%a, %b) {run = 1024} : (tensor<2x9xi32>, tensor<2x8xi32>) -> tensor<2x9xi32>
+func.func @counts(%a: tensor<5000xf32>, %b: tensor<1x256xi32>) {
+  // expected-error @below {{needs sums of counts of type int32[2, 256], not int32[1, 256]}}
+  %0 = "ferrule.sort_by_digit"(%a, %b) : (tensor<5000xf32>, tensor<1x256xi32>) -> tensor<2x5000xi32>
   return
 }

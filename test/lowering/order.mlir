@@ -44,14 +44,17 @@ func.func @long_row(%x: tensor<4096xf32>) -> tensor<4096xi32> {
 
 // -----
 
-// Merges come in pairs that run or are skipped together, and that end in the buffer where they began.
+// A pass for each byte of the key. Only the first makes records, and only the last leaves out their keys.
 // CHECK-LABEL: @any_length
-// CHECK: %[[RUNS:.*]] = "ferrule.sort_runs"
-// CHECK: %[[MERGED:.*]] = "ferrule.merge_runs"(%[[RUNS]]) {idle_up_to = 1024 : i64, run = 1024 : i64}
-// CHECK: "ferrule.merge_runs_into"(%[[MERGED]], %[[RUNS]]) {idle_up_to = 1024 : i64, run = 2048 : i64}
-// CHECK: "ferrule.merge_runs_into"{{.*}} run = 536870912
-// CHECK-NOT: ferrule.merge_runs
-// CHECK: tensor.extract_slice %{{.*}}[1, 0]
+// CHECK-NEXT: %[[COUNTS:.*]] = "ferrule.count_digits"(%[[X:.*]]) {ferrule.from_memory} {{.*}} -> tensor<?x256xi32>
+// CHECK-NEXT: %[[SUMS:.*]] = "ferrule.scan"(%[[COUNTS]]) {{.*}}kind = "sum", reverse = true}
+// CHECK-NEXT: "ferrule.sort_by_digit"(%[[X]], %[[SUMS]]) : {{.*}} -> tensor<2x?xi32>
+// CHECK-COUNT-2: "ferrule.sort_by_digit"({{.*}}) {is_records = true}
+// CHECK: "ferrule.sort_by_digit"({{.*}}) {indices_only = true, is_records = true}
+// CHECK-NEXT: return
+// The two passes in the middle share a kernel.
+// TILE-COUNT-3: "tile.claim"
+// TILE-NOT: "tile.claim"
 func.func @any_length(%x: tensor<?xf32>) -> tensor<?xi32> {
   %0 = "ferrule.argsort"(%x) : (tensor<?xf32>) -> tensor<?xi32>
   return %0 : tensor<?xi32>

@@ -164,8 +164,13 @@ def sort_cases():
     yield Case("sort-types", each(sorted_with_order), narrow, EXACT)
     wide = [tied((2, 1500), f64), any_integers((3, 50), i64).with_values((0, 2**63 - 1), (np.s_[1, ::2], -(2**63)))]
     yield Case("sort-64-bits", each(sorted_with_order), wide, EXACT)
-    sizes = [{"m": 2, "n": n} for n in (0, 1, 1024, 1025, 4096, 4097, 20001)] + [{"m": 0, "n": 5000}]
-    yield Case("sort-named", sorted_with_order, [tied(("m", "n"))], EXACT, sizes=sizes)
+    sizes = [{"m": 2, "n": n} for n in (0, 1, 129, 1025, 4096, 4097, 20001)] + [{"m": 0, "n": 5000}]
+    yield Case("sort-named", sorted_with_order, [tied(("m", "n"))], EXACT, sizes=sizes, launches=13)
+    # The largest key has the same digits as padding.
+    longest = any_integers((33 * 4096,), i64).with_values((np.s_[::3], 2**63 - 1), (np.s_[1::7], -(2**63)))
+    yield Case("argsort-longest", lambda fr, x: fr.argsort(x), [longest], EXACT, launches=24)
+    columns = [tied(("n", 3))]
+    yield Case("top_k-named", lambda fr, x: fr.top_k(x * 2, 9, 0), columns, EXACT, sizes=[{"n": 9}, {"n": 4500}])
     rows = [tied(("m", 1200)), integers(("m", 9), 0, 3)]
     yield Case("top_k", each(lambda fr, x: fr.top_k(x, 9)), rows, EXACT, sizes=[{"m": 3}, {"m": 0}])
     yield Case("searchsorted", searches, [tied((256,)), tied((9, 70))], EXACT, launches=2)
