@@ -68,6 +68,7 @@ class Device(ABC):
         self._lock = threading.RLock()
         self._idle: dict[int, list[int]] = {}
         self._arena, self._arena_bytes = 0, 0
+        self.held_bytes = self.peak_bytes = 0  # Of the arena and the pool, idle buffers included.
 
     def __enter__(self) -> None:
         self._lock.acquire()
@@ -102,6 +103,7 @@ class Device(ABC):
         if nbytes > self._arena_bytes:
             capacity = self.capacity_for(nbytes)
             if self._arena_bytes:
+                self.held_bytes -= self._arena_bytes
                 self._arena_bytes = 0
                 self._free(self._arena)
             self._arena = self._grow(capacity)
@@ -117,12 +119,15 @@ class Device(ABC):
             handle = self._allocate(capacity)
         if handle is None:
             raise error(MemoryError, f"{self.family} is out of memory: {capacity} more bytes are needed")
+        self.held_bytes += capacity
+        self.peak_bytes = max(self.peak_bytes, self.held_bytes)
         return handle
 
     def _empty_pool(self) -> None:
-        for idle in list(self._idle.values()):
+        for capacity, idle in list(self._idle.items()):
             while idle:
                 self._free(heapq.heappop(idle))
+                self.held_bytes -= capacity
 
     @abstractmethod
     def _allocate(self, capacity: int) -> int | None:
