@@ -41,6 +41,8 @@ _LAZY_MODULES = {
     "ops.order": "sort argsort top_k",
     "ops.products": "matmul dot_general einsum",
     "control": "cond while_loop scan",
+    "gradients": "grad value_and_grad vjp",
+    "custom_gradients": "stop_gradient checkpoint custom_vjp",
 }
 _SUBMODULES = ("nn", "optim", "random", "signal")
 _LAZY = {name: module for module, names in _LAZY_MODULES.items() for name in names.split()}

@@ -74,11 +74,14 @@ def _link(modules: Mapping[str, Module | str]) -> Module:
     """One module with an entry for each key. A weight that several of them captured is bound once."""
     if not modules or not all(isinstance(name, str) and name.isascii() and name.isidentifier() for name in modules):
         raise user_error(ValueError, f"compile: the dict's keys must be names for its entries, not {list(modules)}")
+    from ferrule.lowering.autodiff import autodiff  # Not needed for a single module that is in the cache.
+
     weights: dict[str, Weight] = {}
     with compiler_context():
         linked = ir.Module.create()
         for name, module in ((name, _as_module(each)) for name, each in modules.items()):
             verify(parsed := ir.Module.parse(module.text))
+            autodiff(parsed)
             cleanup(parsed)
             if len(parsed.body.operations) != 1 or len(entries(parsed)) != 1:
                 raise user_error(ValueError, f"compile: '{name}' must be one public function, before any dispatch")

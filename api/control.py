@@ -2,94 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from numbers import Integral
 from typing import Any
 
 from mlir import ir
 
-from ferrule.context import active_trace, at_user_line, user_error
+from ferrule.context import active_trace, user_error
+from ferrule.dialect.differentiation import MAX_ITERATIONS
 from ferrule.dialect.expr import ONE, ZERO, Expr
 from ferrule.dialect.indexing import Size
 from ferrule.dialect.types import INTEGERS, TensorType
-from ferrule.dimension import as_size, show_size
+from ferrule.dimension import Dimension, as_size, show_size
 from ferrule.jitting import Jitted
+from ferrule.lowering.functions import SIZE
 from ferrule.ops.indexing import take
 from ferrule.ops.operation import operation
 from ferrule.ops.updates import overwrite
 from ferrule.promotion import Operand, as_array, as_operand, broadcast, common_dtype, convert, is_weak
-from ferrule.runtime.tree import Structure, flatten, flatten_like, leaf_paths, unflatten
-from ferrule.tracer import Scope, Tracer, current_trace
-
-
-class _Region:
-    """A block of an `scf` op. It is traced first, since the op's types follow from what it gives."""
-
-    def __init__(self, *leading: ir.Type) -> None:
-        self._trace = current_trace()
-        self._holder = ir.Operation.create("scf.execute_region", regions=1)
-        self._scope = Scope(dict(self._trace.scope.sizes))
-        self.block = self._holder.regions[0].blocks.append(*leading)
-
-    @contextmanager
-    def opened(self) -> Iterator[None]:
-        outer, self._trace.scope, self._scope.is_open = self._trace.scope, self._scope, True
-        try:
-            with ir.InsertionPoint(self.block):
-                yield
-        finally:
-            self._trace.scope, self._scope.is_open = outer, False
-
-    def argument(self, type_: TensorType, weak: bool = False) -> Tracer:
-        return Tracer(self._trace, self.block.add_argument(type_.to_ir(), ir.Location.current), type_, weak)
-
-    def end(self, values: Sequence[Tracer]) -> None:
-        ir.Operation.create("scf.yield", operands=[x.value for x in values], ip=ir.InsertionPoint(self.block))
-
-    def move_to(self, region: ir.Region) -> None:
-        self.block.append_to(region)
-        self.discard()
-
-    def discard(self) -> None:
-        self._holder.erase()
-
-
-def _emit(name: str, operands: Sequence[ir.Value], regions: Sequence[_Region], like: Sequence[Tracer]) -> list[Tracer]:
-    op = ir.Operation.create(name, [x.type.to_ir() for x in like], list(operands), regions=len(regions))
-    for region, place in zip(regions, op.regions, strict=True):
-        region.move_to(place)
-    return [Tracer(current_trace(), value, x.type, x.is_weak) for value, x in zip(op.results, like, strict=True)]
-
-
-def _call(function: Callable[..., Any], role: str, *args: Any) -> Any:
-    """Run the user's code, whose ops then get their own names and lines."""
-    if not callable(function):
-        raise user_error(TypeError, f"{role} must be a function, not {type(function).__name__}")
-    trace = current_trace()
-    name, trace.op_name = trace.op_name, None
-    try:
-        return function(*args)
-    finally:
-        trace.op_name = name
-
-
-def _traced(value: Any) -> Tracer:
-    operand = as_operand(value)
-    return as_array(operand).with_weakness(is_weak(operand))
-
-
-def _flatten(tree: Any) -> tuple[list[Any], Structure]:
-    with at_user_line():
-        return flatten(tree)
-
-
-def _operands_like(structure: Structure, tree: Any, path: str) -> list[Operand]:
-    with at_user_line():
-        leaves = flatten_like(structure, tree, path)
-    for leaf, at in zip(leaves, leaf_paths(structure, path), strict=True):
-        if leaf is None or isinstance(leaf, (tuple, list, dict, str)):
-            raise user_error(TypeError, f"{at} must be an array, but is a {type(leaf).__name__}")
-    return list(map(as_operand, leaves))
+from ferrule.regions import Region, call_user, emit, flatten_tree, operands_like, traced
+from ferrule.runtime.tree import flatten, leaf_paths, unflatten
+from ferrule.tracer import Tracer, current_trace
 
 
 def _type_of(operand: Operand) -> TensorType:
@@ -134,14 +67,14 @@ def cond(predicate: Any, then: Callable[..., Any], otherwise: Callable[..., Any]
     """
 
     def build(predicate: Any, args: tuple[Any, ...]) -> Any:
-        flag, regions = _flag(convert(_scalar(predicate, "the predicate"), "bool")), [_Region(), _Region()]
-        leaves, structure = _flatten(args)
-        args = unflatten(structure, map(_traced, leaves))
+        flag, regions = _flag(convert(_scalar(predicate, "the predicate"), "bool")), [Region(), Region()]
+        leaves, structure = flatten_tree(args)
+        args = unflatten(structure, map(traced, leaves))
         with regions[0].opened():
-            leaves, structure = _flatten(_call(then, "then", *args))
+            leaves, structure = flatten_tree(call_user(then, "then", *args))
             firsts = list(map(as_operand, leaves))
         with regions[1].opened():
-            seconds = _operands_like(structure, _call(otherwise, "otherwise", *args), "the other branch's result")
+            seconds = operands_like(structure, call_user(otherwise, "otherwise", *args), "the other branch's result")
         dtypes = [
             _shared_dtype(first, second, (f"one branch gives {path} as", "but the other as"))
             for first, second, path in zip(firsts, seconds, leaf_paths(structure, "result"), strict=True)
@@ -149,7 +82,7 @@ def cond(predicate: Any, then: Callable[..., Any], otherwise: Callable[..., Any]
         for region, operands in zip(regions, (firsts, seconds), strict=True):
             with region.opened():
                 region.end(results := list(map(convert, operands, dtypes)))
-        results = _emit("scf.if", [flag], regions, results)
+        results = emit("scf.if", [flag], regions, results)
         weak = [is_weak(first) and is_weak(second) for first, second in zip(firsts, seconds, strict=True)]
         return unflatten(structure, map(Tracer.with_weakness, results, weak))
 
@@ -157,21 +90,21 @@ def cond(predicate: Any, then: Callable[..., Any], otherwise: Callable[..., Any]
 
 
 def _trace_body(
-    state: Any, step: Callable[[_Region, Any], tuple[Any, Any]], *leading: ir.Type
-) -> tuple[_Region, Any, Any, Any]:
+    state: Any, step: Callable[[Region, Any], tuple[Any, Any]], *leading: ir.Type
+) -> tuple[Region, Any, Any, Any]:
     """Trace a loop's body; `step` gives the next state and whatever else it has to tell.
 
     Gives the unfinished region, the first state and the next as trees of the same types, and that other value.
     A Python scalar in the state takes the type that the body gives it, and then the body is traced again.
     """
-    leaves, structure = _flatten(state)
+    leaves, structure = flatten_tree(state)
     given, paths = list(map(as_operand, leaves)), leaf_paths(structure, "state")
-    firsts = list(map(_traced, given))
+    firsts = list(map(traced, given))
     while True:
-        region = _Region(*leading)
+        region = Region(*leading)
         with region.opened():
             stepped, other = step(region, unflatten(structure, [region.argument(x.type, x.is_weak) for x in firsts]))
-            nexts = _operands_like(structure, stepped, "the body's state")
+            nexts = operands_like(structure, stepped, "the body's state")
             kinds = [
                 (_shared_dtype(x, y, (f"{path} starts as", "but the body gives")), x.is_weak and is_weak(y))
                 for x, y, path in zip(firsts, nexts, paths, strict=True)
@@ -192,7 +125,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: An
     """
 
     def goes_on(state: Any, count: Tracer | None, limit: Tracer | None) -> Tracer:
-        if (holds := _scalar(_call(test, "test", state), "the test's result")).type.dtype != "bool":
+        if (holds := _scalar(call_user(test, "test", state), "the test's result")).type.dtype != "bool":
             raise user_error(TypeError, f"the test's result must be a bool, not {holds.type}")
         return holds if count is None else holds & (count < limit)
 
@@ -201,18 +134,20 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], state: An
             raise user_error(ValueError, f"max_iterations must not be negative, but is {max_iterations}")
         if limit is not None and (limit := _scalar(limit, "max_iterations")).type.dtype not in INTEGERS:
             raise user_error(TypeError, f"max_iterations must be an integer, not {limit.type}")
-        region, first, following, _ = _trace_body(state, lambda _, state: (_call(body, "body", state), None))
+        region, first, following, _ = _trace_body(state, lambda _, state: (call_user(body, "body", state), None))
         zero = None if limit is None else convert(0, limit.type.dtype)
         # The body ends with the next test, so that each step is one stretch of kernels.
         with region.opened():
             count = None if zero is None else region.argument(zero.type) + 1
             region.end(flatten((goes_on(following, count, limit), following, count))[0])
         holds, (carried, structure) = goes_on(first, zero, limit), flatten((first, zero))
-        before = _Region()
+        is_known = isinstance(max_iterations, (Integral, Dimension))  # Then the loop can be differentiated.
+        bound = {MAX_ITERATIONS: SIZE.encode(as_size(max_iterations))} if is_known else {}
+        before = Region()
         with before.opened():
             flag = _flag(before.argument(holds.type))
             ir.Operation.create("scf.condition", operands=[flag, *(before.argument(x.type).value for x in carried)])
-        results = _emit("scf.while", [x.value for x in (holds, *carried)], [before, region], carried)
+        results = emit("scf.while", [x.value for x in (holds, *carried)], [before, region], carried, bound)
         return unflatten(structure, results)[0]
 
     return _run(build, "while_loop", state, max_iterations)
@@ -244,21 +179,21 @@ def scan(
     """
 
     def build(state: Any, xs: Any) -> Any:
-        trace, (leaves, structure) = current_trace(), _flatten(xs)
+        trace, (leaves, structure) = current_trace(), flatten_tree(xs)
         sequences = list(map(as_array, leaves))
         count = _scan_length(sequences, leaf_paths(structure, "xs"), length)
 
-        def step(region: _Region, state: Any) -> tuple[Any, Any]:
+        def step(region: Region, state: Any) -> tuple[Any, Any]:
             position = trace.apply(Size, size=region.block.arguments[0], dtype="int32")
             position = (show_size(count - 1) - position) if reverse else position
-            pair = _call(body, "body", state, unflatten(structure, [take(x, position, 0) for x in sequences]))
+            pair = call_user(body, "body", state, unflatten(structure, [take(x, position, 0) for x in sequences]))
             if not isinstance(pair, (tuple, list)) or len(pair) != 2:
                 raise user_error(TypeError, f"the body must give a pair (state, y), not {pair!r}")
             return pair[0], (position, pair[1])
 
         region, first, following, (position, y) = _trace_body(state, step, ir.IndexType.get())
         with region.opened():
-            leaves, stacked = _flatten(y)
+            leaves, stacked = flatten_tree(y)
             rows = list(map(as_array, leaves))
             stacks = [region.argument(TensorType((count, *row.type.shape), row.type.dtype)) for row in rows]
             written = [overwrite(stack, position[None], row[None], 0) for stack, row in zip(stacks, rows, strict=True)]
@@ -266,6 +201,6 @@ def scan(
         blanks = [broadcast(convert(False, stack.type.dtype), stack.type.shape) for stack in stacks]
         carried, whole = flatten((first, unflatten(stacked, blanks)))
         bounds = [trace.index_value(size) for size in (ZERO, count, ONE)]
-        return unflatten(whole, _emit("scf.for", [*bounds, *(x.value for x in carried)], [region], carried))
+        return unflatten(whole, emit("scf.for", [*bounds, *(x.value for x in carried)], [region], carried))
 
     return _run(build, "scan", state, xs)

@@ -25,7 +25,7 @@ from ferrule.tracing import Traceable
 _MAX_RECENT_CALLS = 1024
 
 
-def _is_array(value: Any) -> bool:
+def is_array(value: Any) -> bool:
     return hasattr(value, "__dlpack__")
 
 
@@ -39,7 +39,7 @@ def _leaf_key(leaf: Any) -> Hashable:
         raise escaped(leaf)
     if isinstance(leaf, Spec):
         raise user_error(TypeError, f"a call needs values, not {leaf}; fr.trace takes specs")
-    if not _is_array(leaf):
+    if not is_array(leaf):
         return None  # Refused when the arguments are described.
     with at_user_line():
         tensor = as_tensor(leaf)
@@ -99,7 +99,7 @@ class Jitted(Traceable):
             if key in self._static:
                 return value
             leaves, structure = flatten(value)
-            return unflatten(structure, [as_array(leaf) if _is_array(leaf) else leaf for leaf in leaves])
+            return unflatten(structure, [as_array(leaf) if is_array(leaf) else leaf for leaf in leaves])
 
         return self._function(
             *[traced(*pair) for pair in enumerate(args)], **{key: traced(key, value) for key, value in kwargs.items()}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NoReturn
 
@@ -13,8 +13,10 @@ from mlir import ir
 from ferrule.context import active_trace, at_user_line, user_error
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
+from ferrule.dialect.graph import Apply, Block, Constant
 from ferrule.dialect.tensor_op import TensorOp
-from ferrule.dialect.types import DTYPES, FLOATS, TensorType, element_type
+from ferrule.dialect.types import DTYPES, FLOATS, TensorType, scalar_constant
+from ferrule.dialect.values import Value
 from ferrule.dimension import Dimension, show_size
 from ferrule.lowering.affine import materialize
 from ferrule.methods import ArrayMethods
@@ -130,6 +132,8 @@ class Trace:
         self._originals: list[Weight] = []  # Kept alive, so that no later array takes the address of one.
         self._axes: dict[str, tuple[ir.Value, int]] = {}
         self.scope = Scope({})
+        self.gradient_depth = 0  # How many differentiations are going on around the code that is being traced.
+        self.open_rules: list[object] = []  # The functions whose custom gradients are being traced.
 
     def scalar_dtype(self, dtype: str) -> str:
         """The type in which Python scalars of this one's kind are computed."""
@@ -170,14 +174,37 @@ class Trace:
         return Tracer(self, op.build(result, self.index_value, **fields | values), result)
 
     def constant(self, number: float, dtype: str) -> Tracer:
-        type_, element = TensorType((), dtype), element_type(dtype)
-        if dtype in FLOATS:
-            scalar = ir.FloatAttr.get(element, float(number))
-        else:
+        if dtype not in FLOATS:
             with at_user_line():
-                scalar = ir.IntegerAttr.get(element, int(convert(np.asarray(number), as_dtype(dtype), "a scalar")))
-        attributes = {"value": ir.DenseElementsAttr.get_splat(type_.to_ir(), scalar)}
-        return Tracer(self, ir.Operation.create("arith.constant", [type_.to_ir()], [], attributes).result, type_)
+                number = int(convert(np.asarray(number), as_dtype(dtype), "a scalar"))
+        return Tracer(self, scalar_constant(number, dtype), TensorType((), dtype))
+
+    def compose(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Add the ops of a function that is written on the `Value`s of gradient rules, and gives one or a tuple."""
+        tracers: dict[Value, Tracer] = {}
+
+        def lifted(argument: Any) -> Any:
+            if not isinstance(argument, Tracer):
+                return argument
+            tracers[value := Value(argument.type)] = argument
+            return value
+
+        with Block().opened() as block:
+            try:
+                result = function(*map(lifted, args), **{name: lifted(each) for name, each in kwargs.items()})
+            except Diagnostic as fault:
+                raise user_error(fault.kind, fault.message) from None
+        for node in block.nodes:
+            (value,) = node.results
+            if isinstance(node, Constant):
+                tracers[value] = self.constant(node.number, value.dtype)
+            elif isinstance(node, Apply):
+                sizes = {
+                    n: self.index_value(x) for n, x in node.settings.items() if n in node.op.operands and x is not None
+                }
+                operands = {name: tracers[x] for name, x in zip(node.names, node.operands, strict=True)}
+                tracers[value] = self.apply(node.op, **node.settings | sizes | operands)
+        return tracers[result] if isinstance(result, Value) else tuple(tracers[value] for value in result)
 
     def capture(self, array: Any) -> Tracer:
         """Bind an array's present values as a weight, unless the same values are bound already."""

@@ -16,6 +16,7 @@ from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import Shape, TensorType, format_shape, sizes_agree
 
 FERRULE = Dialect("ferrule")
+_REST = "**fields"
 
 
 def require_dtype(operand: TensorType, allowed: Sequence[str], role: str = "operands") -> None:
@@ -42,12 +43,15 @@ def require_axes(axes: Sequence[int], operand: TensorType) -> None:
 
 @cache
 def _parameters(rule: Callable[..., Any]) -> list[str]:
-    return list(inspect.signature(rule).parameters)
+    """Their names; that of `**fields` keeps its stars."""
+    return [f"**{name}" if p.kind is p.VAR_KEYWORD else name for name, p in inspect.signature(rule).parameters.items()]
 
 
-def call_rule(rule: Callable[..., Any], fields: dict[str, Any]) -> Any:
-    """Give a rule the fields that its parameters are named after."""
-    return rule(**{name: fields[name] for name in _parameters(rule)})
+def call_rule(rule: Callable[..., Any], fields: dict[str, Any], **extras: Any) -> Any:
+    """Give a rule the fields and extras that its parameters are named after, and in `**fields` the other fields."""
+    names, known = _parameters(rule), fields | extras
+    named = {name: known[name] for name in names if name != _REST}
+    return rule(**fields | named) if _REST in names else rule(**named)
 
 
 @dataclass(frozen=True)
@@ -71,12 +75,17 @@ class TensorOp(Op):
     `gradient` takes the same parameters, with `Value`s for the operands, and also `g` (the result's cotangent),
     `result`, and `wanted` (the names of the operands whose cotangents are needed). It gives a dict of cotangents by
     operand, or just that of the first. For a wanted operand that it leaves out, `composition` is differentiated
-    instead: the same result, computed by other ops.
+    instead: the same result, computed by other ops. In any of these, `**fields` takes the unnamed operands and
+    attributes.
+
+    `forward`, if there is one, computes an op that is being differentiated. It gives a dict of the `result` and of
+    other values, which `gradient` can then take by their names.
     """
 
     rule: ClassVar[Callable[..., TensorType]]
     gradient: ClassVar[Any] = None
     composition: ClassVar[Any] = None
+    forward: ClassVar[Any] = None
     gradient_is_wide: ClassVar[bool] = False  # Whether `gradient` gets 16-bit floats in float32, to round only once.
     merges: ClassVar[bool] = True  # Whether one op can stand for another that is equal.
 
@@ -111,7 +120,9 @@ class TensorOp(Op):
     def verify(self) -> None:
         super().verify()
         declared = self.type_of(self.result)
-        fields = {name: self.field(name) for name in _parameters(type(self).rule)}
+        names = _parameters(type(self).rule)
+        names = [*names[:-1], *self.operands, *self.attributes] if _REST in names else names
+        fields = {name: self.field(name) for name in names}
         try:
             inferred = self.infer(**fields)
         except Diagnostic as fault:

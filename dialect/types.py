@@ -61,6 +61,11 @@ def accumulator(name: str) -> str:
     return "float32" if name in FLOATS and itemsize(name) < 4 else name
 
 
+def index_dtype(limit: Expr) -> str:
+    """The type for indices up to this limit. A named one is taken to fit int32, which the call checks."""
+    return "int64" if limit.is_constant and limit.constant >= 2**31 else "int32"
+
+
 def unknown_size() -> Expr:
     """What a `?` in the IR stands for: a size of which nothing is known."""
     return Expr.variable(f"?{next(_unknown_sizes)}")
@@ -111,3 +116,12 @@ class TensorType:
 
     def __str__(self) -> str:
         return self.dtype + format_shape(self.shape)
+
+
+def scalar_constant(number: float, dtype: str) -> ir.Value:
+    """Build a tensor of rank 0. An integer must be in its type's range."""
+    type_, element = TensorType((), dtype).to_ir(), element_type(dtype)
+    scalar = ir.FloatAttr.get(element, float(number)) if dtype in FLOATS else ir.IntegerAttr.get(element, int(number))
+    return ir.Operation.create(
+        "arith.constant", [type_], [], {"value": ir.DenseElementsAttr.get_splat(type_, scalar)}
+    ).result

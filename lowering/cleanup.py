@@ -121,14 +121,19 @@ def cleanup(module: ir.Module) -> None:
     """Inline calls, merge equal ops and remove unused ones."""
     if _is_past_linalg(module):
         return
+    inline_calls(module)
+    run_upstream(module.operation, "cse")
+    # Upstream cannot know that our ops are pure, so each side's work may expose more for the other.
+    while _merge_equal_ops(module) | _remove_unused_ops(module):
+        run_upstream(module.operation, "cse")
+
+
+def inline_calls(module: ir.Module) -> None:
     functions = {symbol(function): function for function in children(module.operation, "func.func")}
     flat: set[str] = set()
     for function in entries(module):
         _flatten(function, functions, flat, ())
-    run_upstream(module.operation, "symbol-dce, cse")
-    # Upstream cannot know that our ops are pure, so each side's work may expose more for the other.
-    while _merge_equal_ops(module) | _remove_unused_ops(module):
-        run_upstream(module.operation, "cse")
+    run_upstream(module.operation, "symbol-dce")
 
 
 def _flatten(function: ir.Operation, functions: dict[str, ir.Operation], flat: set[str], path: tuple[str, ...]) -> None:
@@ -167,7 +172,7 @@ def _pure_ops(module: ir.Module) -> list[ir.Operation]:
 
 def _merge_equal_ops(module: ir.Module) -> bool:
     first: dict[object, ir.Value] = {}
-    ops = _pure_ops(module)
+    ops = [op for op in _pure_ops(module) if getattr(view(op), "merges", True)]
     for op in ops:
         key = (op.block, op.name, tuple(op.operands), frozenset(attributes_of(op).items()), op.result.type)
         if key in first:

@@ -23,7 +23,7 @@ from ferrule.targets.spirv.machine import WGPU
 import_all("ferrule.lowering")
 
 COMMON_STAGES = {
-    "ferrule": ("ferrule-verify", "ferrule-cleanup", "ferrule-slice-products"),
+    "ferrule": ("ferrule-verify", "ferrule-autodiff", "ferrule-cleanup", "ferrule-slice-products"),
     "linalg": ("ferrule-to-linalg",),
     "dispatch": (
         "ferrule-generalize",
