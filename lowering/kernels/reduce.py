@@ -1,18 +1,24 @@
-"""Chained reductions along rows. A row that fits in registers is read once; a longer one, once per reduction."""
+"""Chained reductions along rows. A row that fits in registers is read once; a longer one, once per sweep."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
 
 from mlir import ir
 
 from ferrule.dialect.expr import ZERO, Expr
 from ferrule.lowering.domain import COLUMN
 from ferrule.lowering.kernels.common import Kernel
-from ferrule.lowering.nodes import Generic, element_of
+from ferrule.lowering.kernels.exponentials import ShiftedSum, shifted_sum
+from ferrule.lowering.nodes import Generic, Node, element_of
 from ferrule.lowering.tile.builder import Axis, Frame
-from ferrule.lowering.values import Term, accumulator_type
+from ferrule.lowering.values import Term, accumulator_type, approximately
+
+LARGEST_FLOAT = {32: (2 - 2.0**-23) * 2.0**127, 64: sys.float_info.max}
+Sweep = dict[Generic, ShiftedSum | None]
 
 
 def identity(kind: str, element: ir.Type) -> float:
@@ -23,55 +29,138 @@ def identity(kind: str, element: ir.Type) -> float:
     return named.get(kind, 0)
 
 
+def _combine(kind: str, tiles: Sequence[Term]) -> Term:
+    return reduce(lambda a, b: a.apply(f"arith.{kind}", b), tiles)
+
+
 class ReduceKernel(Kernel, kind="reduce"):
+    """Each step of a sweep takes several parts of the row, so that many loads feed few accumulators."""
+
     @property
     def tile_counts(self) -> Sequence[Expr]:
         return [self.row_tiles]
 
     def build(self) -> None:
+        schedule = self.schedule
+        self.part = schedule.column_threads * schedule.column_run
+        is_swept = self.column_tiles != 1 and self.domain.columns.is_constant
+        if not is_swept or self.part == 1 or schedule.columns % self.part:
+            self.part = schedule.columns
         with self.builder.each_tile(self.tile_counts) as (row_tile,):
             self.per_row = Frame(self.row_axis(row_tile), Axis())
             self.whole_row = self.frame(ZERO, row_tile, ZERO) if self.column_tiles == 1 else None
-            for node in self.dispatch.anchors:
-                assert isinstance(node, Generic)
-                with node.op.location:
-                    self.values.hold(node, self._reduce(node))
+            for sweep in self._sweeps():
+                with (first := next(iter(sweep))).op.location:
+                    if first.combinations is None:
+                        self.values.hold(first, self.reduce_in_order(self.per_row, first, COLUMN, self.domain.columns))
+                    else:
+                        self._reduce(sweep)
             spanning = [i for i in self.every_result if not self.dispatch.is_per_row(i)]
 
-            def store(frame: Frame) -> Sequence[Term]:
-                self.values.store_results(frame, spanning)
+            def store(step: Expr) -> Sequence[Term]:
+                # Backwards, since the cache is likeliest to hold what was read last.
+                columns = self.column_axis(self.column_tiles - 1 - step)
+                self.values.store_results(Frame(self.per_row.rows, columns), spanning)
                 return []
 
             self.values.store_results(self.per_row, [i for i in self.every_result if i not in spanning])
-            if spanning:
-                self._sweep([], store)
+            if self.whole_row is not None:
+                self.values.store_results(self.whole_row, spanning)
+            elif spanning:
+                self.builder.loop(self.column_tiles, [], store)
 
-    def _sweep(self, carried: Sequence[Term], step: Callable[..., Sequence[Term]]) -> Sequence[Term]:
-        if self.whole_row is not None:
-            return step(self.whole_row)
-        return self.builder.loop(
-            self.column_tiles, carried, lambda i, *rest: step(Frame(self.per_row.rows, self.column_axis(i)), *rest)
+    def _sweeps(self) -> Iterator[Sweep]:
+        """The reductions in order, gathered while none needs the result of another."""
+        sweep: Sweep = {}
+        waits_for: dict[ir.Value, set[Node]] = {}
+        for node in self.dispatch.flow.nodes:
+            earlier = set[Node]().union(*(waits_for.get(value, ()) for value in node.inputs))
+            waits_for.update(dict.fromkeys(node.results, earlier | {node} if node.is_anchor else earlier))
+            if not node.is_anchor:
+                continue
+            assert isinstance(node, Generic)
+            is_alone = self.whole_row is not None or node.combinations is None
+            shifted = None if is_alone else shifted_sum(self.dispatch, node)
+            if shifted is not None and shifted.maximum not in sweep:
+                shifted = None
+            if sweep and (is_alone or not (shifted or earlier.isdisjoint(sweep))):
+                yield sweep
+                sweep = {}
+            sweep[node] = shifted
+            if is_alone:
+                yield sweep
+                sweep = {}
+        if sweep:
+            yield sweep
+
+    def _parts(self, start: Expr, length: int, end: Expr) -> list[Frame]:
+        return [Frame(self.per_row.rows, Axis(COLUMN, start + i, self.part, end)) for i in range(0, length, self.part)]
+
+    def _sweep(self, starts: list[Term], accumulate: Callable[[list[Frame], Sequence[Term]], list[Term]]) -> list[Term]:
+        """A short last step stands apart, so that the others need no bounds."""
+        columns, step = self.domain.columns, self.schedule.columns
+        rest = columns.constant % step if columns.is_constant else 0
+        end = columns - rest
+        tiles = self.builder.loop(
+            end.ceil_div(step), starts, lambda i, *partial: accumulate(self._parts(i * step, step, end), partial)
         )
+        return accumulate(self._parts(end, rest, columns), tiles) if rest else tiles
 
-    def _reduce(self, node: Generic) -> list[Term]:
-        combinations, point = node.combinations, self.dispatch.anchors[node]
-        if combinations is None:
-            return self.reduce_in_order(self.per_row, node, COLUMN, self.domain.columns)
-        elements = [accumulator_type(element_of(result)) for result in node.results]
-        identities = [identity(c.kind, element) for c, element in zip(combinations, elements, strict=True)]
-
-        def step(frame: Frame, *partial: Term) -> list[Term]:
-            tiles = []
-            for i, combination in enumerate(combinations):
-                term = self.values.body_value(frame, node, point, combination.term).cast(elements[i])
-                term = self.builder.pad(frame, term, identities[i])
-                tiles.append(partial[i].apply(f"arith.{combination.kind}", term) if partial else term)
-            return tiles
-
-        shape = self.schedule.rows, self.schedule.columns
-        starts = [Term.constant(*pair).broadcast(shape) for pair in zip(identities, elements, strict=True)]
-        totals = zip(self._sweep(starts, step), self.starting_values(self.per_row, node), combinations, strict=True)
-        return [
-            self.builder.reduce(tile, c.kind).apply(f"arith.{c.kind}", start.cast(tile.element)).cast(start.element)
-            for tile, start, c in totals
+    def _reduce(self, sweep: Sweep) -> None:
+        # An accumulator for each result of each node.
+        slots = [
+            (node, combination, accumulator_type(element_of(result)))
+            for node in sweep
+            for combination, result in zip(node.combinations or [], node.results, strict=True)
         ]
+
+        def accumulate(frames: Sequence[Frame], partial: Sequence[Term]) -> list[Term]:
+            updated: list[Term] = []
+            seen: dict[Generic, tuple[list[Term], Term, Term]] = {}
+            for i, (node, combination, element) in enumerate(slots):
+                if shifted := sweep[node]:
+                    updated.append(_add_exponentials(partial[i], *seen[shifted.maximum]))
+                    continue
+                terms = []
+                for frame in frames:
+                    term = self.values.body_value(frame, node, self.dispatch.anchors[node], combination.term)
+                    terms.append(self.builder.pad(frame, term.cast(element), identity(combination.kind, element)))
+                updated.append(_combine(combination.kind, [*partial[i : i + 1], _combine(combination.kind, terms)]))
+                if partial:
+                    seen[node] = terms, partial[i], updated[i]
+            return updated
+
+        if self.whole_row is not None:
+            tiles = accumulate([self.whole_row], [])
+        else:
+            shape = self.schedule.rows, self.part
+            starts = [Term.constant(identity(c.kind, element), element).broadcast(shape) for _, c, element in slots]
+            tiles = self._sweep(starts, accumulate)
+        by_node = {node: [tile for slot, tile in zip(slots, tiles, strict=True) if slot[0] is node] for node in sweep}
+        for node, shifted in sweep.items():
+            own = [self._rescaled(by_node[node][0], by_node[shifted.maximum][0], shifted)] if shifted else by_node[node]
+            totals = zip(own, self.starting_values(self.per_row, node), node.combinations or [], strict=True)
+            results = [
+                _combine(c.kind, [self.builder.reduce(tile, c.kind), start.cast(tile.element)]).cast(start.element)
+                for tile, start, c in totals
+            ]
+            self.values.hold(node, results)
+
+    def _rescaled(self, totals: Term, largest: Term, shifted: ShiftedSum) -> Term:
+        """Turn sums that are each relative to their own maximum into sums relative to the row's shift."""
+        node, point, value = shifted.shift.node, shifted.shift.point, shifted.shift.value
+        values, frame = self.values, self.per_row
+        shift = values.body_value(frame, node, point, value) if node else values.tile(frame, value, point)
+        (first,) = self._parts(ZERO, self.part, self.domain.columns)
+        return self.builder.pad(first, totals * (largest - shift).apply("math.exp"), 0)
+
+
+def _add_exponentials(total: Term, terms: Sequence[Term], was_largest: Term, largest: Term) -> Term:
+    """One step of an online softmax. Its shift stays finite, so only the row's can turn an infinity to NaN."""
+    limit = LARGEST_FLOAT[total.element.width]
+    shift = largest.clamp(-limit, limit)
+
+    def exponential(x: Term) -> Term:
+        return ((x - shift) * math.log2(math.e)).apply("math.exp2", **approximately())
+
+    return total.fma(exponential(was_largest), _combine("addf", list(map(exponential, terms))))

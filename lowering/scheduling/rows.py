@@ -20,6 +20,7 @@ from ferrule.lowering.scheduling.sizing import (
 from ferrule.lowering.target import Target
 
 WINDOW_LIMIT = 49  # One thread takes a whole row of up to this many scattered elements, as in pooling.
+LOADS_IN_FLIGHT = 4  # For each thread, in a sweep over a long row.
 
 
 @schedules("map")
@@ -72,8 +73,10 @@ def _reduce(dispatch: Dispatch, target: Target) -> Schedule:
     column_threads = power_of_two(columns / max(per_thread, run), 1, target.max_threads)
     column_threads = max(column_threads, power_of_two(columns / run, 1, min(32, target.max_threads)))
     held = round_up(columns, column_threads * run)
-    if not domain.columns.is_constant or held > column_threads * target.registers_per_thread:
-        column_threads = max(column_threads, threads) if not domain.columns.is_constant else column_threads
-        held = column_threads * min(16 if domain.columns.is_constant else 8, target.registers_per_thread)
+    if not domain.columns.is_constant:
+        column_threads = max(column_threads, threads)
+        held = column_threads * min(8, target.registers_per_thread)
+    elif held > column_threads * target.registers_per_thread:
+        held = column_threads * min(max(LOADS_IN_FLIGHT * run, 16), target.registers_per_thread)
     threads = max(threads, column_threads)
     return Schedule(threads // column_threads, held, threads, column_threads, column_run=run)
