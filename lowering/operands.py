@@ -9,7 +9,7 @@ from ferrule.dialect.definition import INT
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.affine import materialize
 from ferrule.lowering.dataflow import Dataflow
-from ferrule.lowering.domain import locate, natural_kind, product_loops
+from ferrule.lowering.domain import Domain, locate, natural_kind, product_loops
 from ferrule.lowering.fusion.groups import FROM_MEMORY, MAX_BUFFERS
 from ferrule.lowering.fusion.outline import unfused_entries
 from ferrule.lowering.nodes import Generic, element_of
@@ -20,6 +20,7 @@ from ferrule.lowering.values import Term
 
 # From these sizes on, tiles reread an operand often enough to pay for a launch that prepares it.
 LARGE_PRODUCT, MANY_ROWS = 1 << 28, 1024
+HUGE_OPERAND = 1 << 26
 
 
 @register("ferrule-prepare-operands", needs_target=True)
@@ -34,7 +35,7 @@ def prepare_operands(module: ir.Module, target: Target) -> None:
         for node in flow.nodes:
             if (
                 not node.is_anchor
-                or (kind := natural_kind(node)) not in ("contract", "attention")
+                or (kind := natural_kind(node)) not in ("contract", "attention", "attention_gradient")
                 or HAS_TERMS in node.op.attributes
             ):
                 continue
@@ -45,7 +46,8 @@ def prepare_operands(module: ir.Module, target: Target) -> None:
             if isinstance(node, Generic) and node.operand_count == 2:
                 route = tensor_core_route(list(map(element_of, node.inputs[:2])), element_of(node.results[0]))
                 is_weight = node.inputs[product_loops(node).right] in flow.fixed
-                if route == "split" and (is_weight or (is_large and _reaches(domain.rows, MANY_ROWS))):
+                is_reread = is_large and _reaches(domain.rows, MANY_ROWS) and not _would_raise_peak(domain)
+                if route == "split" and (is_weight or is_reread):
                     replaced.append(node)
         for node in replaced:
             with ir.InsertionPoint(node.op), node.op.location:
@@ -54,6 +56,14 @@ def prepare_operands(module: ir.Module, target: Target) -> None:
 
 def _reaches(size: Expr, threshold: int) -> bool:
     return not size.is_constant or size.constant >= threshold
+
+
+def _would_raise_peak(domain: Domain) -> bool:
+    """The terms take half as much again as the right operand, which matters if that is the largest tensor around."""
+    right = domain.batch * domain.columns * domain.depth
+    if not all(size.is_constant for size in (domain.batch, domain.rows, domain.columns, domain.depth)):
+        return False
+    return right.constant >= HUGE_OPERAND and domain.rows.constant < min(domain.columns.constant, domain.depth.constant)
 
 
 def _add_terms(node: Generic) -> None:

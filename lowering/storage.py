@@ -164,7 +164,8 @@ class Storage:
             for result in sorted(writers.keys() - self.donors.keys()):
                 arguments = spare[self.layout(origins[result])]
                 usable = [value for value in arguments if may_copy or last_uses.get(value, -1) < steps[writers[result]]]
-                if usable:
+                is_scalar = self.layout(origins[result])[0] == 1 and len(writers[result].results) > 1
+                if usable and not (may_copy and is_scalar):  # A launch is too much to pay for one element.
                     self.donors[result] = usable[0]
                     arguments.remove(usable[0])
                     if may_copy:  # The argument is still being read, so the result waits in a temporary.

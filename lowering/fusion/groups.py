@@ -12,17 +12,18 @@ from dataclasses import dataclass, field
 
 from mlir import ir
 
-from ferrule.dialect.expr import Expr, delinearize, linearize, product
+from ferrule.dialect.expr import ZERO, Expr, delinearize, linearize, product
 from ferrule.lowering.dataflow import Dataflow
 from ferrule.lowering.domain import COLUMN, Domain, Whole, locate, natural_kind, product_loops
 from ferrule.lowering.fusion.recomputing import RECOMPUTATION_LIMIT, Recomputation
-from ferrule.lowering.nodes import Constant, Generic, Index, Node, Read, Reshape, Scalar, element_of
+from ferrule.lowering.nodes import BARRIER, Constant, Generic, Index, Node, Read, Reshape, Scalar, element_of
 
 FROM_MEMORY = "ferrule.from_memory"  # On a product or attention whose operands are not to be recomputed per tile.
 MAX_BUFFERS = "ferrule.max_buffers"  # On a module: how many tensors one kernel may read and write.
 PROLOGUE_COST_LIMIT = 16  # A product recomputes its operands once per tile, so only cheap ones are fused.
 SIBLING_PRODUCT_LIMIT = 3  # Their accumulators share one workgroup's registers.
 SIBLING_SEARCH_LIMIT = 8
+EPILOGUE_RESULT_LIMIT = 2
 REDUCTION_LIMIT = 8  # Each one is unrolled, and drivers take very long to load a kernel with dozens.
 
 
@@ -34,6 +35,7 @@ class Group:
     placed: dict[ir.Value, Index] = field(default_factory=dict)
     roots: set[ir.Value] = field(default_factory=set)  # The large arguments and anchors that it starts from.
     is_closed: bool = False  # Nothing more may join it.
+    is_read: bool = False  # A later group starts from its values.
     known_in_reach: set[Read] = field(default_factory=set)
 
 
@@ -53,14 +55,18 @@ class Grouping:
                 continue
             if node in breaks:
                 self._break_before(node, live)
+            if BARRIER in node.op.attributes:
+                self._close_groups()
             if node.is_anchor:
                 self._add_anchor(node)
             elif not isinstance(node, Constant | Scalar):
                 if counts := recomputation.excess(node):
                     self._stop_recomputing(node, counts)
                 self._join_latest(node)
-        for value in flow.returned:
-            self._give_home(value)
+        returned = set(flow.returned)
+        for group in self.groups:
+            self._lighten_epilogue(group, returned)
+        self._place_results([value for value in flow.returned if value in flow.producers and value not in self.homes])
         self.groups.sort(key=lambda group: group.order)
 
     def upstream(self, values: Iterable[ir.Value], stop: Callable[[ir.Value], bool]) -> Iterator[ir.Value]:
@@ -106,8 +112,54 @@ class Grouping:
         for value in self._computed_sources(crossing):
             self._give_home(value)
             self.operands.add(value)
+        self._close_groups()
+
+    def _close_groups(self) -> None:
         for group in self.groups:
             group.is_closed = True
+
+    def _is_open(self, group: Group) -> bool:
+        """What joined a group that the program has long moved on from would wait in memory all that time."""
+        return not (group.is_closed or (group.is_read and group.order[1] < len(self.groups) - SIBLING_SEARCH_LIMIT))
+
+    def _lighten_epilogue(self, group: Group, returned: set[ir.Value]) -> None:
+        """Tensor cores stand idle during an epilogue, so an update of many tensors is better off in a map."""
+        if not any(FROM_MEMORY in node.op.attributes for node in group.anchors):
+            return
+        producers, evicted = self.flow.producers, set[ir.Value]()
+        for value in group.placed:
+            node = producers[value]
+            if not node.is_anchor and (value in returned or not evicted.isdisjoint(node.inputs)):
+                evicted.update(node.results)
+        is_needed = any(value in self.operands or value in self.pinned for value in evicted)
+        if len(evicted & returned) > EPILOGUE_RESULT_LIMIT * len(group.anchors) and not is_needed:
+            group.is_closed = True
+            for value in evicted:
+                del group.placed[value], self.homes[value]
+
+    def _place_results(self, results: list[ir.Value]) -> None:
+        """Results that others are computed from wait, so that those others can take them in."""
+        inputs = [value for result in results for value in self.flow.producers[result].inputs]
+        inner = set(self.upstream(inputs, self.homes.__contains__))
+        for value in sorted(results, key=inner.__contains__):
+            if self.flow.elements(value) != 1:
+                self._give_home(value)
+        self._place_scalars([value for value in results if value not in self.homes])
+
+    def _place_scalars(self, scalars: list[ir.Value]) -> None:
+        """A result of one element, such as a count of steps, leaves with the one map that computes it anyway."""
+        users: dict[ir.Value, list[Group]] = {value: [] for value in scalars}
+        for group in self.groups if scalars else []:
+            inputs = (value for placed in group.placed for value in self.flow.producers[placed].inputs)
+            for value in users.keys() & self.upstream(inputs, self.homes.__contains__):
+                users[value].append(group)
+        for value, groups in users.items():
+            if len(groups) == 1 and value not in self.homes and len((node := self.flow.producers[value]).results) == 1:
+                (group,), points = groups, groups[0].domain.points
+                is_launched = points.is_constant and points.constant > 1 and group.order[0] == self._varies(node)
+                if group.domain.kind == "map" and is_launched and not group.is_closed and self._latest(node) is None:
+                    self._place(group, node, (ZERO,) * len(node.space))
+            self._give_home(value)
 
     def _latest(self, node: Node) -> Group | None:
         """The last group that the node depends on. It may join that one or any later without making a cycle."""
@@ -167,7 +219,7 @@ class Grouping:
 
     def _join_latest(self, node: Node) -> bool:
         group = self._latest(node)
-        if group is None or group.is_closed or group.order[0] != self._varies(node):
+        if group is None or not self._is_open(group) or group.order[0] != self._varies(node):
             return False
         for operand, value in enumerate(node.inputs):
             partial = node.points_reading(operand, group.placed[value]) if value in group.placed else None
@@ -192,7 +244,7 @@ class Grouping:
         """A group with this domain that the node depends on or shares data with, or else a new one."""
         latest, roots = self._latest(node), self._roots(node)
         for group in [*filter(None, [latest]), *self.groups[: -SIBLING_SEARCH_LIMIT - 1 : -1]]:
-            if group.is_closed or group.domain != domain or group.order[0] != self._varies(node):
+            if not self._is_open(group) or group.domain != domain or group.order[0] != self._varies(node):
                 continue
             is_related = group is latest or domain.kind not in ("map", "reduce") or not roots.isdisjoint(group.roots)
             if is_related and (latest is None or latest.order <= group.order) and accepts(group):
@@ -200,6 +252,8 @@ class Grouping:
         else:
             self.groups.append(group := Group(domain, (self._varies(node), len(self.groups))))
         group.roots |= roots
+        if latest is not None and latest is not group:
+            latest.is_read = True
         return group
 
     def _give_home(self, value: ir.Value) -> None:

@@ -52,4 +52,4 @@ class MapKernel(Kernel, kind="map"):
                 columns = Axis(ACROSS, tile[3] * self.schedule.columns, self.schedule.columns, planes[3])
                 index = tile[0], Expr.variable(DOWN, planes[1]), tile[1], Expr.variable(ACROSS, planes[3])
                 frame = Frame(rows, columns, {COLUMN: linearize(index, planes)})
-            self.values.store_results(frame, self.every_result)
+            self.store_results(frame)
