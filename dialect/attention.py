@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
+from typing import Any
 
+from ferrule.dialect.attention_dense import DenseAttention
 from ferrule.dialect.definition import BOOL, FLOAT, INT, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_dtype, require_same_dtype
-from ferrule.dialect.types import FLOATS, TensorType, format_shape, sizes_agree
+from ferrule.dialect.types import FLOATS, TensorType, accumulator, format_shape, sizes_agree
+from ferrule.dialect.values import Cotangents, Value, apply
 
 MAX_HEAD_WIDTH = 256
-FARTHEST_POSITION = 1 << 29  # Offsets and windows beyond this count as this, so that their sums fit in 32 bits.
 
 
 @FERRULE.op("attention")
@@ -84,3 +87,22 @@ class Attention(TensorOp):
         if (dropout is None) != (seed is None) or (seed and (seed.dtype, seed.shape) != ("int32", (2,))):
             raise Diagnostic("needs a seed of type int32[2] with dropout, and none without")
         return TensorType((batch, heads, queries, value_width), query.dtype)
+
+    @staticmethod
+    def gradient(g: Value, result: Value, wanted: Collection[str], **fields: Any) -> Cotangents:
+        known = {kind: apply("attention_statistic", kind=kind, **fields) for kind in ("peak", "log_total")}
+        known |= {"cotangent": g.astype(result.dtype), "projection": (g.widen() * result.widen()).sum([3])}
+
+        def cotangent(of: str) -> Value:
+            (batch, heads, *rest), group = fields[of].shape, result.shape[1] // fields[of].shape[1]
+            dtype = result.dtype if group == 1 else accumulator(result.dtype)
+            each = apply("attention_gradient", of=of, dtype=dtype, **known, **fields)
+            return each if group == 1 else each.reshape([batch, heads, group, *rest]).sum([2])
+
+        if result.shape[1] == 0:
+            return dict.fromkeys(wanted)
+        return {of: cotangent(of) for of in ("query", "key", "value") if of in wanted}
+
+    @staticmethod
+    def composition(**fields: Any) -> Value:
+        return DenseAttention(fields).result().astype(fields["query"].dtype)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule.dialect.attention import Attention
+from ferrule.dialect.attention_dense import DenseAttention
 from ferrule.dialect.definition import Attribute, Operand, one_of
 from ferrule.dialect.tensor_op import FERRULE, require_dtype, require_same_dtype, require_same_shape
 from ferrule.dialect.types import TensorType, accumulator
+from ferrule.dialect.values import Cotangents, Value, apply
 
 
 def _statistic(result: TensorType) -> TensorType:
@@ -28,6 +30,13 @@ class AttentionStatistic(Attention):
         query: Any, key: Any, value: Any, mask: Any, offset: Any, seed: Any, window: Any, softcap: Any, dropout: Any
     ) -> TensorType:
         return _statistic(Attention.rule(query, key, value, mask, offset, seed, window, softcap, dropout))
+
+    gradient = None  # type: ignore[assignment]
+
+    @staticmethod
+    def composition(kind: str, **fields: Any) -> Value:  # type: ignore[override]
+        dense = DenseAttention(fields)
+        return (dense.peak if kind == "peak" else apply("log", x=dense.total)).reshape(dense.peak.shape[:3])
 
 
 @FERRULE.op("attention_gradient")
@@ -70,3 +79,12 @@ class AttentionGradient(Attention):
         gradient = TensorType((*result.shape[:2], *like.shape[2:]), dtype)
         require_dtype(gradient, list(dict.fromkeys((result.dtype, peak.dtype))), "a result")
         return gradient
+
+    @staticmethod
+    def gradient() -> Cotangents:  # type: ignore[override]
+        """These three follow from the other operands, whose gradients account for them."""
+        return dict.fromkeys(("peak", "log_total", "projection"))
+
+    @staticmethod
+    def composition(of: str, cotangent: Value, dtype: str, **fields: Any) -> Value:  # type: ignore[override]
+        return DenseAttention(fields).gradient(of, cotangent.widen()).astype(dtype)

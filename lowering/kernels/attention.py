@@ -106,7 +106,7 @@ class AttentionKernel(Kernel, kind="attention"):
         start = lowest, multiplier.zeros(per_query), multiplier.zeros(scores.frame.shape)
         largest, weight, weighted = scores.sweep(start, step, exactly)
         is_blind = weight.equals(0)
-        result = weighted * is_blind.select(0, weight.like(1 / scores.kept if scores.kept else 0) / weight)
+        result = weighted * is_blind.select(0, weight.like(scores.gain) / weight)
         return {
             "result": result * (1.0 if exactly else multiplier.unscale),
             # The peak is as suspect as the sum, so that both are repaired together.

@@ -48,13 +48,9 @@ class AttentionGradientKernel(Kernel, kind="attention_gradient"):
         with each_scored_tile(self, by_key=self.op.of != "query") as scores:
             total = self._gradient(scores, exactly=False) * scores.multiplier.unscale
             total = scores.multiplier.repaired(total, lambda: self._gradient(scores, exactly=True))
-            factor = self._undropped(scores) if self.op.of == "value" else self.op.scale
+            factor = scores.gain if self.op.of == "value" else self.op.scale
             self.values.hold(node, [(total * factor).cast(element_of(node.results[0]))])
             self.values.store_results(scores.frame, self.every_result)
-
-    @staticmethod
-    def _undropped(scores: Scores) -> float:
-        return 1 / scores.kept if scores.kept else 0.0
 
     def _gradient(self, scores: Scores, exactly: bool) -> Term:
         op = self.op
@@ -81,7 +77,7 @@ class AttentionGradientKernel(Kernel, kind="attention_gradient"):
                     )
                 ]
             weights = weights * (1 - capped * capped) if op.softcap else weights
-            pulled = scores.dropped(frame, pulling.products(frame)) * self._undropped(scores)
+            pulled = scores.dropped(frame, pulling.products(frame)) * scores.gain
             other = (op.query, scores.query_index) if scores.by_key else (op.key, scores.key_index)
             return [scores.add_weighted(frame, weights * (pulled - projection[0]), other, total, scoring.staged)]
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from mlir import ir
 
 from ferrule.dialect.attention import Attention
+from ferrule.dialect.attention_dense import dropout_gain, dropout_threshold
 from ferrule.dialect.definition import view
 from ferrule.dialect.expr import ZERO, Expr, linearize
 from ferrule.lowering.domain import DEPTH
@@ -62,7 +63,7 @@ class Scores:
         self.query_index = batch, head, query
         self.key_index = batch, head // (heads // key_heads) if heads != 0 else ZERO, key
         self.visibility = Visibility(self.values, op, frame, batch, by_key)
-        self.kept = 1 - (op.dropout or 0)
+        self.gain = dropout_gain(op.dropout)
         adds_mask = op.mask is not None and is_float(element_of(op.mask))
         # A positive factor does not change which score is largest, so it can wait for the exponent.
         self._last_factor = op.softcap or op.scale
@@ -105,7 +106,7 @@ class Scores:
         )
 
     def dropped(self, frame: Frame, weights: Term) -> Term:
-        """Zero where dropout strikes. What remains has yet to be divided by `kept`."""
+        """Zero where dropout strikes. What remains has yet to be multiplied by `gain`."""
         if not self.op.dropout:
             return weights
         seed = [self.values.tile(frame, self.op.seed, (Expr.of(i),)) for i in (0, 1)]
@@ -113,8 +114,7 @@ class Scores:
         counters = linearize(self.query_index, self.shapes[self.op.query][:3]), key // 2, key % 2
         row, pair, half = (self.builder.index(frame, x).convert("arith.index_cast", integer(32)) for x in counters)
         even, odd = threefry(seed[0], seed[1], row, pair)
-        threshold = min(round(self.op.dropout * 2**32), 2**32 - 1)
-        return (half.equals(0).select(even, odd) < threshold).select(0, weights)
+        return (half.equals(0).select(even, odd) < dropout_threshold(self.op.dropout)).select(0, weights)
 
     def add_weighted(self, frame: Frame, weights: Term, rows: Rows, total: Term, staged: Operand | None = None) -> Term:
         """`total + weights @ rows`. `staged` is the same block of those rows, if another product has fetched it."""

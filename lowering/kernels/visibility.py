@@ -8,7 +8,8 @@ from functools import reduce
 
 from mlir import ir
 
-from ferrule.dialect.attention import FARTHEST_POSITION, Attention
+from ferrule.dialect.attention import Attention
+from ferrule.dialect.attention_dense import FARTHEST_POSITION
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.tile.builder import Axis, Frame
 from ferrule.lowering.tile.evaluator import Evaluator
