@@ -17,8 +17,11 @@ from benchmarks.trial import PEERS, Result, Settings
 from benchmarks.workers import run_trials
 from ferrule.runtime.files import atomic_write
 
-COLUMNS = "{:24} {:38} {:>8} {:>10} {:>9} {:8} {:>6} {:>5} {:>8} {:>10}"
-HEADINGS = ("row", "sizes", "launches", "ferrule µs", "peer µs", "peer", "ratio", "goal", "error", "peer error")
+COLUMNS = "{:24} {:38} {:>8} {:>10} {:>9} {:8} {:>6} {:>5} {:>8} {:>10} {:>7} {:>8}"
+HEADINGS = (
+    *("row", "sizes", "launches", "ferrule µs", "peer µs", "peer", "ratio", "goal"),
+    *("error", "peer error", "MiB", "peer MiB"),
+)
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -32,6 +35,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--seconds", type=float, default=Settings.seconds, help="time to spend timing each shape")
     parser.add_argument("--jobs", type=int, default=os.cpu_count() or 1, help="shapes to compile at once")
     parser.add_argument("--timeout", type=float, default=300, help="seconds that compiling a shape may take")
+    parser.add_argument("--profile", action="store_true", help="list the kernels of Ferrule and the fastest peer")
     parser.add_argument("--json", metavar="FILE", help="also write every time and error there")
     options = parser.parse_args()
     options.table = sweep_rows() if options.sweep else ROWS
@@ -42,6 +46,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"there is no {kind} '{unknown[0]}'; choose from {', '.join(known)}")
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
+    if options.profile and options.target == "cpu":
+        parser.error("--profile needs a cuda target")
     return options
 
 
@@ -59,13 +65,19 @@ def describe(result: Result) -> str:
         shown(result.ratio, ".2f"),
         shown(result.goal, ".1f"),
         *(shown(result.errors.get(side), ".1e") for side in ("ferrule", result.peer or "eager")),
+        *(shown(result.peak_mebibytes.get(side), ".0f") for side in ("ferrule", peer)),
     )
-    return "\n    ".join([line, *result.notes, *([f"FAILED: {result.failure}"] if result.failure else [])])
+    details = [f"{name}, which is not deterministic: {result.microseconds[name]:.1f} µs" for name in result.unranked]
+    details += [*result.notes, *([f"FAILED: {result.failure}"] if result.failure else [])]
+    for side, kernels in result.profiles.items():
+        details.append(f"{side}: {sum(kernel.microseconds for kernel in kernels):.1f} µs")
+        details += map(str, kernels)
+    return "\n    ".join([line, *details])
 
 
 def main() -> int:
     options = parse_arguments()
-    settings = Settings(options.target, options.peers, options.seed, options.seconds)
+    settings = Settings(options.target, options.peers, options.seed, options.seconds, options.profile)
     rows = [row for row in options.table if row.name in options.rows or not options.rows]
     trials = [
         (row, sizes) for row in rows for sizes in [row.sizes, *(row.neighbours(options.seed) * options.neighbours)]

@@ -14,11 +14,15 @@ Function = Callable[..., Any]
 
 @dataclass(frozen=True)
 class Work:
-    """One computation, written twice. Each function takes the inputs and then the weights, and gives one array."""
+    """One computation, written twice. Each function takes the inputs and then the weights, and gives a nest of arrays.
+
+    With a `state`, each takes that first. Ferrule's is donated, and its function gives the next state and the result;
+    the others change theirs in place, and give the result.
+    """
 
     ferrule: Function
     pytorch: Function  # Gives the peers "eager" and "compile" and, on float64, the reference.
-    inputs: Sequence[torch.Tensor]
+    inputs: Sequence[Any]  # Nests of tensors.
     weights: Sequence[Any] = ()  # Nests of tensors, which Ferrule binds.
     libraries: Mapping[str, Function] = field(default_factory=dict)  # Further peers.
     reference: Function | None = None  # Where `pytorch` on float64 would not fit in memory.
@@ -27,6 +31,10 @@ class Work:
     is_product: bool = False  # Then its float32 error must also be within twice that of cuBLAS.
     # Names for the inputs' axes. With them, the one peer is Ferrule's own build for the fixed sizes.
     named_shapes: Sequence[Sequence[str | int]] | None = None
+    state: Any = None  # A nest of tensors that each call updates for the next.
+    compiled: Function | None = None  # The peer "compile", where `pytorch` cannot be compiled whole.
+    unordered: Mapping[str, Function] = field(default_factory=dict)  # Not deterministic, so timed but not ranked.
+    is_norm_wise: bool = False  # For results that are not of order one: `tolerance` bounds each one's norm-wise error.
 
 
 @dataclass(frozen=True)

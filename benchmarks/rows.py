@@ -14,6 +14,7 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 import ferrule as fr
 from benchmarks.row import Row, Work
 from benchmarks.sweep.sparse import spmm
+from benchmarks.training import adamw, attention_gradient, cross_entropy_gradient, gpt_step, layer_norm_gradient
 from examples.bert import encoder_layer
 
 VOCABULARY = 30522
@@ -162,7 +163,12 @@ def capped_window_attention(dtype: torch.dtype, seq: int, window: int, heads: in
     )
 
 
+def causal_attention_gradient(dtype: torch.dtype, **sizes: int) -> Work:
+    return attention_gradient(causal_attention(dtype, **sizes))
+
+
 MINILM = dict(depth=6, width=384, heads=12)
+GPT2 = dict(depth=12, width=768, heads=12, vocabulary=50304)
 ROWS = [
     Row("matmul_f32", 2.0, matmul, float32, dict(m=4096, k=4096, n=4096)),
     Row("matmul_bf16", 1.0, matmul, bfloat16, dict(m=4096, k=4096, n=4096)),
@@ -189,6 +195,19 @@ ROWS = [
     Row("model_minilm_f32_b1", 2.0, encoder, float32, dict(batch=1, seq=128), MINILM),
     Row("model_minilm_f32_b64", 2.0, encoder, float32, dict(batch=64, seq=128), MINILM),
     Row("model_bert_bf16", 1.2, encoder, bfloat16, dict(batch=32, seq=512), dict(depth=12, width=768, heads=12)),
+    Row(
+        "attention_bf16_grad",
+        1.8,
+        causal_attention_gradient,
+        bfloat16,
+        dict(batch=4, heads=32, seq=4096),
+        dict(width=128),
+    ),
+    Row("layer_norm_grad", 1.1, layer_norm_gradient, float32, dict(rows=65536, columns=1024)),
+    Row("cross_entropy_grad", 1.8, cross_entropy_gradient, bfloat16, dict(rows=8192, classes=128256)),
+    Row("adamw", 1.1, adamw, float32, dict(parameters=1 << 27)),
+    Row("model_train_f32", 2.0, gpt_step, float32, dict(batch=8, seq=1024), GPT2),
+    Row("model_train_bf16", 1.2, gpt_step, bfloat16, dict(batch=8, seq=1024), GPT2),
     Row("named_minilm_f32_b1", 0.8, named_encoder, float32, dict(batch=1, seq=128), MINILM),
     Row("named_minilm_f32_b64", 0.8, named_encoder, float32, dict(batch=64, seq=128), MINILM),
 ]

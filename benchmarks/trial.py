@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import platform
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,10 +11,15 @@ from typing import Any
 import torch
 
 import ferrule as fr
-from benchmarks.row import Row
+from benchmarks.checking import Deviation, find_fault
+from benchmarks.profiling import KernelTime, kernel_sources, profile_kernels, torch_working_bytes
+from benchmarks.row import Function, Row
 from benchmarks.timing import as_cuda_graph, median_microseconds
+from ferrule.runtime.devices import open_device
+from ferrule.runtime.tree import flatten
 
 PEERS = ("eager", "library", "compile")
+MEBIBYTE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,7 @@ class Settings:
     peers: Sequence[str] = PEERS
     seed: int = 0
     seconds: float = 0.5  # Roughly the device time to spend on timing.
+    profile: bool = False
 
 
 @dataclass
@@ -35,30 +40,21 @@ class Result:
     launches: int | None = None
     microseconds: dict[str, float] = field(default_factory=dict)  # Of "ferrule" and each peer.
     errors: dict[str, float] = field(default_factory=dict)  # Norm-wise, against float64.
+    peak_mebibytes: dict[str, float] = field(default_factory=dict)  # On cuda. Arguments and results count.
     peer: str | None = None  # The fastest.
+    unranked: list[str] = field(default_factory=list)  # The peers that are not deterministic.
     ratio: float | None = None  # None unless the result was right.
     failure: str | None = None
     notes: list[str] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Deviation:
-    norm_wise: float
-    worst: float  # The largest |got - want| / (sqrt(terms) + |want|).
-
-    @staticmethod
-    def of(got: torch.Tensor, want: torch.Tensor, terms: int) -> Deviation:
-        if got.shape != want.shape:
-            raise ValueError(f"the result has shape {list(got.shape)}, not {list(want.shape)}")
-        want = want.double()
-        difference = (got.double() - want).abs_()
-        return Deviation(
-            float(difference.norm() / want.norm()), float(difference.div_(want.abs().add_(math.sqrt(terms))).max())
-        )
+    profiles: dict[str, list[KernelTime]] = field(default_factory=dict)
 
 
 def first_line(fault: BaseException) -> str:
     return f"{type(fault).__name__}: {str(fault).strip()}".partition("\n")[0]
+
+
+def _widened(x: torch.Tensor) -> torch.Tensor:
+    return x.double() if x.is_floating_point() else x
 
 
 class Trial:
@@ -73,63 +69,85 @@ class Trial:
         with torch.device(self.device):
             self.work = work = row.make(row.dtype, **sizes, **row.fixed)
 
-        inputs, weights = fr.tree_map(partial(fr.asarray, target=settings.target), (work.inputs, work.weights))
+        upload = partial(fr.asarray, target=settings.target)
+        self.state, self.inputs, weights = fr.tree_map(upload, (work.state, work.inputs, work.weights))
+        states = [] if work.state is None else [self.state]
 
         def build(specs: Sequence[Any]) -> fr.Executable:
-            return fr.compile(fr.trace(lambda *xs: work.ferrule(*xs, *weights), *specs), target=settings.target)
+            function = fr.jit(lambda *xs: work.ferrule(*xs, *weights), donate=tuple(range(len(states))))
+            return fr.compile(fr.trace(function, *states, *specs), target=settings.target)
 
-        named = [fr.spec(shape, x.dtype) for shape, x in zip(work.named_shapes or (), inputs, strict=False)]
-        executable = build(named or inputs)
-        self.fixed_build = {"fixed": partial(build(inputs), *inputs)} if named else {}
-        self.call_ferrule = partial(executable, *inputs)
-        self.result.launches = len(executable.launches)
+        named = [fr.spec(shape, x.dtype) for shape, x in zip(work.named_shapes or (), self.inputs, strict=False)]
+        self.executable = build(named or self.inputs)
+        self.fixed_build = {"fixed": partial(build(self.inputs), *self.inputs)} if named else {}
+        self.result.launches = len(self.executable.launches)
 
-        candidates: dict[str, Any] = {"eager": work.pytorch} if "eager" in settings.peers else {}
-        if "library" in settings.peers:
-            candidates |= work.libraries
-        if "compile" in settings.peers:
-            candidates["compile"] = torch.compile(work.pytorch, dynamic=False, fullgraph=True)
-        if named:
-            candidates = {}
-        self.peers = {name: partial(function, *work.inputs, *work.weights) for name, function in candidates.items()}
-        for name, call in list(self.peers.items()):
+        self.peers = {} if named else self._candidates()
+        for name, function in list(self.peers.items()):
             try:
-                call()
+                self._run_once(function)
             except Exception as fault:
                 self.result.notes.append(f"the peer '{name}' did not run: {first_line(fault)}")
                 del self.peers[name]
+        torch.cuda.empty_cache()  # Other trials share the device while this one waits.
+
+    def _candidates(self) -> dict[str, Function]:
+        work, wanted = self.work, self.settings.peers
+        candidates = {"eager": work.pytorch} if "eager" in wanted else {}
+        if "library" in wanted:
+            candidates |= {**work.libraries, **work.unordered}
+        if "compile" in wanted:
+            candidates["compile"] = work.compiled or torch.compile(work.pytorch, dynamic=False, fullgraph=True)
+        return candidates
+
+    def call_ferrule(self) -> Any:
+        if self.state is None:
+            return self.executable(*self.inputs)
+        self.state, result = self.executable(self.state, *self.inputs)
+        return result
+
+    def _run_once(self, function: Function, convert: Function = lambda x: x) -> Any:
+        """A PyTorch function's result, after its next state if it has one. The work's own state stays as it is."""
+        work = self.work
+        arguments = fr.tree_map(convert, [*work.inputs, *work.weights])
+        if work.state is None:
+            return function(*arguments)
+        state = fr.tree_map(lambda x: convert(x).clone(), work.state)
+        return state, function(state, *arguments)
 
     def measure(self) -> Result:
-        result, on_cuda = self.result, self.device == "cuda"
+        result, work, on_cuda = self.result, self.work, self.device == "cuda"
         result.device = torch.cuda.get_device_name() if on_cuda else f"{platform.machine()} CPU"
         result.failure = self.check()
-        calls = {
-            name: as_cuda_graph(call) if on_cuda and self.is_capturable else call for name, call in self.peers.items()
-        }
+        arguments = [*([] if work.state is None else [work.state]), *work.inputs, *work.weights]
+        calls: dict[str, Any] = {name: partial(function, *arguments) for name, function in self.peers.items()}
+        if on_cuda:
+            held = sum(tensor.nbytes for tensor in flatten(arguments)[0])
+            result.peak_mebibytes = {name: (held + torch_working_bytes(x)) / MEBIBYTE for name, x in calls.items()}
+        if on_cuda and self.is_capturable:
+            calls = {name: as_cuda_graph(call) for name, call in calls.items()}
         calls |= self.fixed_build
         times = median_microseconds({"ferrule": self.call_ferrule, **calls}, self.device, self.settings.seconds)
-        result.microseconds, result.peer = times, min(calls, key=times.__getitem__, default=None)
+        result.microseconds, result.unranked = times, [name for name in calls if name in work.unordered]
+        result.peer = min(calls.keys() - work.unordered.keys(), key=times.__getitem__, default=None)
         if result.peer and not result.failure:
             result.ratio = times[result.peer] / times["ferrule"]
+        if on_cuda and not self.fixed_build:  # The pool and the arena, which in this process served this row alone.
+            result.peak_mebibytes["ferrule"] = open_device(self.settings.target).peak_bytes / MEBIBYTE
+        if self.settings.profile:
+            result.profiles["ferrule"] = profile_kernels(self.call_ferrule, kernel_sources(self.executable))
+            if result.peer:
+                result.profiles[result.peer] = profile_kernels(calls[result.peer], {})
         return result
 
     def check(self) -> str | None:
-        """Record every side's error, and say what is wrong with Ferrule's, if anything."""
+        """Record every side's error, and say what is wrong with Ferrule's, if anything. This must be its first call."""
         work = self.work
-        arguments = [*work.inputs, *work.weights]
-        widened = fr.tree_map(lambda x: x.double() if x.is_floating_point() else x, arguments)
-        want = (work.reference or work.pytorch)(*widened)
-        got, expected_dtype = torch.from_dlpack(self.call_ferrule()), (eager := work.pytorch(*arguments)).dtype
-        ours, theirs = Deviation.of(got, want, work.terms), Deviation.of(eager, want, work.terms)
-        peers = {name: Deviation.of(call(), want, work.terms).norm_wise for name, call in self.peers.items()}
-        self.result.errors = {"ferrule": ours.norm_wise, "eager": theirs.norm_wise, **peers}
-
-        if got.dtype != expected_dtype and (got.dtype, expected_dtype) != (torch.int32, torch.int64):  # Indices.
-            return f"the result is {got.dtype}, not {expected_dtype}"
-        is_narrow = got.dtype in (torch.bfloat16, torch.float16)
-        limit = 2 * theirs.worst if is_narrow else work.tolerance
-        if not ours.worst <= limit:
-            return f"wrong result: the worst error is {ours.worst:.2g}, above {limit:.2g}"
-        if (is_narrow or (work.is_product and self.device == "cuda")) and ours.norm_wise > 2 * theirs.norm_wise:
-            return f"wrong result: the error is {ours.norm_wise:.2g}, above twice PyTorch's {theirs.norm_wise:.2g}"
-        return None
+        want = self._run_once(work.reference or work.pytorch, _widened)
+        got = self.call_ferrule()
+        got = fr.tree_map(torch.from_dlpack, got if self.state is None else (self.state, got))
+        deviations = {"ferrule": Deviation.of(got, want, work.terms)}
+        for name, function in {"eager": work.pytorch, **self.peers}.items():
+            deviations[name] = Deviation.of(self._run_once(function), want, work.terms)
+        self.result.errors = {name: deviation.norm_wise for name, deviation in deviations.items()}
+        return find_fault(work, deviations["ferrule"], deviations["eager"], self.device == "cuda")

@@ -11,7 +11,7 @@ from multiprocessing.connection import Connection
 from benchmarks.row import Row
 from benchmarks.trial import Result, Settings, Trial, first_line
 
-MEASURE_TIMEOUT_SECONDS = 60
+MEASURE_TIMEOUT_SECONDS = 120
 
 
 def _serve(pipe: Connection, row: Row, sizes: Mapping[str, int], settings: Settings) -> None:
