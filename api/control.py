@@ -13,7 +13,7 @@ from ferrule.dialect.differentiation import MAX_ITERATIONS
 from ferrule.dialect.expr import ONE, ZERO, Expr
 from ferrule.dialect.indexing import Size
 from ferrule.dialect.types import INTEGERS, TensorType
-from ferrule.dimension import Dimension, as_size, show_size
+from ferrule.dimension import Dimension, as_flag, as_size, show_size
 from ferrule.jitting import Jitted
 from ferrule.lowering.functions import SIZE
 from ferrule.ops.indexing import take
@@ -185,7 +185,7 @@ def scan(
 
         def step(region: Region, state: Any) -> tuple[Any, Any]:
             position = trace.apply(Size, size=region.block.arguments[0], dtype="int32")
-            position = (show_size(count - 1) - position) if reverse else position
+            position = (show_size(count - 1) - position) if as_flag(reverse, "`reverse`") else position
             pair = call_user(body, "body", state, unflatten(structure, [take(x, position, 0) for x in sequences]))
             if not isinstance(pair, (tuple, list)) or len(pair) != 2:
                 raise user_error(TypeError, f"the body must give a pair (state, y), not {pair!r}")

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterable
 from numbers import Integral, Real
 from typing import Any, NoReturn
 
+import numpy as np
+
 from ferrule.context import user_error
 from ferrule.dialect.expr import Expr
 from ferrule.methods import forward
@@ -83,9 +85,23 @@ def show_size(size: Expr) -> int | Dimension:
 
 
 def as_int(value: Any, what: str) -> int:
-    if not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
+    is_other_array = isinstance(value, np.ndarray) and value.dtype.kind not in "iu"
+    if not hasattr(type(value), "__index__") or getattr(value, "ndim", 0) > 0 or is_other_array:
         raise user_error(TypeError, f"{what} must be an integer, not {value!r}")
     return operator.index(value)
+
+
+def as_float(value: Any, what: str) -> float:
+    if not (hasattr(type(value), "__index__") or hasattr(type(value), "__float__")) or getattr(value, "ndim", 0) > 0:
+        raise user_error(TypeError, f"{what} must be a number, not {value!r}")
+    return float(value)
+
+
+def as_flag(value: Any, what: str) -> bool:
+    """Truth alone will not do: a type or a string in a flag's place is an argument meant for another parameter."""
+    if not (isinstance(value, np.bool_) or hasattr(type(value), "__index__")) or getattr(value, "ndim", 0) > 0:
+        raise user_error(TypeError, f"{what} must be True or False, not {value!r}")
+    return bool(value)
 
 
 def as_size(value: Any, what: str = "a size") -> Expr:

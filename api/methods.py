@@ -93,6 +93,10 @@ class ArrayMethods:
         return self.swapaxes(-1, -2)
 
     @property
+    def itemsize(self: Any) -> int:
+        return self.dtype.itemsize
+
+    @property
     def at(self) -> Any:
         return _find("scattering.At")(self)
 
@@ -101,6 +105,9 @@ class ArrayMethods:
 
     def __divmod__(self: Any, other: Any) -> tuple[Any, Any]:
         return self // other, self % other
+
+    def __rdivmod__(self: Any, other: Any) -> tuple[Any, Any]:
+        return other // self, other % self
 
     def __pos__(self) -> Any:
         return self

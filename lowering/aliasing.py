@@ -7,6 +7,8 @@ from collections.abc import Iterator
 
 from mlir import ir
 
+from ferrule.dialect.definition import walk
+from ferrule.dialect.definition import walk
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr, linearize
 from ferrule.lowering.dispatch import Dispatch
@@ -52,12 +54,27 @@ def in_place_pairs(function: ir.Operation) -> set[tuple[int, int]]:
         for value, position in _loads(dispatch, root):
             positions[value].add(position)
             used.add((value, result))
+    if any(op.name == "tensor.extract" for op in walk(function)):
+        # Every thread reads a lone element, and one that came after the write would check the result as an index.
+        used = {(value, result) for value, result in used if dispatch.flow.elements(value) != 1}
+    spread = _needed_by_whole_rows(dispatch, used)
     return {
         (dispatch.inputs.index(value), result)
         for value, result in used
-        # All the threads of a row hold its value, so some may still be reading when one writes.
-        if positions[value] == {dispatch.positions[result]} and not dispatch.is_per_row(result)
+        if positions[value] == {dispatch.positions[result]} and not (dispatch.is_per_row(result) and value in spread)
     }
+
+
+def _needed_by_whole_rows(dispatch: Dispatch, used: set[tuple[ir.Value, int]]) -> set[ir.Value]:
+    """All the threads of a row load its values, and some may do so after the one that writes has written.
+
+    That is harmless only for the operands whose values those others throw away.
+    """
+    if dispatch.domain.kind != "reduce" or any(op.name == "tensor.extract" for op in walk(dispatch.function)):
+        return set(dispatch.inputs)
+    reads = [read for node, point in dispatch.anchors.items() for read in node.reads(point)]
+    reduced = {value for read in reads for value, _ in _loads(dispatch, read)}
+    return reduced | {value for value, result in used if not dispatch.is_per_row(result)}
 
 
 def _loads(dispatch: Dispatch, root: Read) -> Iterator[tuple[ir.Value, Expr | None]]:

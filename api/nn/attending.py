@@ -8,18 +8,12 @@ from ferrule.context import user_error
 from ferrule.dialect.attention import FARTHEST_POSITION, Attention
 from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import TensorType
-from ferrule.dimension import as_int
+from ferrule.dimension import as_float, as_int
 from ferrule.ops.elementwise import clip
 from ferrule.ops.operation import operation
 from ferrule.ops.shape import swapaxes
 from ferrule.promotion import as_array, broadcast, convert, promote
 from ferrule.tracer import Tracer
-
-
-def _number(name: str, value: Any) -> float:
-    if not hasattr(value, "__index__") and not hasattr(value, "__float__"):
-        raise user_error(TypeError, f"`{name}` must be a number, not {value!r}")
-    return float(value)
 
 
 def _offsets(offset: Any, batch: Expr) -> Tracer | None:
@@ -75,7 +69,7 @@ def attention(
     if scale is None:
         scale = max(q.type.shape[3].constant, 1) ** -0.5  # The op's rule refuses a width that is named or zero.
     seed = None
-    if dropout := _number("dropout", dropout):
+    if dropout := float(dropout):
         if key is None or as_array(key).type != TensorType((Expr.of(2),), "uint32"):
             raise user_error(TypeError, "`dropout` needs a `key` from fr.random.key")
         seed = convert(as_array(key), "int32")
@@ -87,10 +81,10 @@ def attention(
         mask=mask,
         offset=_offsets(offset, q.type.shape[0]),
         seed=seed,
-        scale=_number("scale", scale),
+        scale=as_float(scale, "`scale`"),
         causal=bool(causal),
         window=None if window is None else min(as_int(window, "`window`"), FARTHEST_POSITION),
-        softcap=None if softcap is None else _number("softcap", softcap),
+        softcap=None if softcap is None else as_float(softcap, "`softcap`"),
         dropout=dropout or None,
     )
     return swapaxes(result, 1, 2) if layout == "bshd" else result

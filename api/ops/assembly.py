@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -95,14 +95,20 @@ def _stack(axis: int, *arrays: Any) -> Tracer:
     return _join([expand_dims(piece, axis) for piece in pieces], axis)
 
 
+def _listed(arrays: Any, op: str) -> tuple[Any, ...]:
+    if not isinstance(arrays, Iterable) or getattr(arrays, "ndim", 1) == 0:
+        raise user_error(TypeError, f"{op}: needs a sequence of arrays, not {arrays!r}")
+    return tuple(arrays)
+
+
 def concatenate(arrays: Sequence[Any], axis: int | None = 0) -> Tracer:
     """The arrays joined along an axis that they have, or flattened and joined if `axis` is None."""
-    return _concatenate(axis, *arrays)
+    return _concatenate(axis, *_listed(arrays, "concatenate"))
 
 
 def stack(arrays: Sequence[Any], axis: int = 0) -> Tracer:
     """Arrays of one shape, joined along a new axis."""
-    return _stack(axis, *arrays)
+    return _stack(axis, *_listed(arrays, "stack"))
 
 
 @operation("axis")

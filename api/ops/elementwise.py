@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -140,7 +141,7 @@ def sign(x: Any) -> Tracer:
 def round(x: Any, decimals: int = 0) -> Tracer:
     """`x` to so many decimal places, which may be negative. Halves go to the even neighbour."""
     x, places = as_array(x), as_int(decimals, "decimals")
-    dtype, scale = x.type.dtype, 10 ** builtins.abs(places)
+    dtype, scale = x.type.dtype, 10 ** min(builtins.abs(places), sys.float_info.max_10_exp + 1)
     if dtype not in FLOATS:
         if places >= 0:
             return x

@@ -71,6 +71,9 @@ def split_key(key: Any) -> tuple[tuple[Any, ...], list[Any]]:
     for entry in key if isinstance(key, tuple) else (key,):
         if entry is None or entry is ... or isinstance(entry, slice) or _is_position(entry):
             pattern.append(entry)
+        elif isinstance(entry, range):
+            pattern.append(ARRAY)
+            arrays.append(np.array(entry, np.int32))
         elif isinstance(entry, (Tracer, list, tuple)) or hasattr(entry, "__dlpack__"):
             pattern.append(ARRAY)
             arrays.append(np.zeros(0, np.int32) if isinstance(entry, (list, tuple)) and not entry else entry)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -10,9 +11,11 @@ from mlir import ir
 
 from ferrule.context import active_trace, call_site, user_error
 from ferrule.creation import host_array
-from ferrule.dimension import as_int, as_sequence
+from ferrule.dimension import as_flag, as_float, as_int, as_sequence
 from ferrule.jitting import Jitted
 from ferrule.tracer import Tracer
+
+_CHECKS_BY_ANNOTATION: dict[str, Callable[[Any, str], Any]] = {"bool": as_flag, "float": as_float}
 
 
 class _Immediate(Jitted):
@@ -30,10 +33,14 @@ class _Immediate(Jitted):
 def operation(*static: str, name: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """In a trace, the op's IR and errors get the user's line; outside one, it compiles and runs at once.
 
-    `static` lists the parameters that are not operands. `name` is what errors call it.
+    `static` lists the parameters that are not operands; those annotated `bool` or `float` are checked to be so.
+    `name` is what errors call it.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        parameters = inspect.signature(function).parameters
+        checks = {key: _CHECKS_BY_ANNOTATION.get(parameters[key].annotation) for key in static}
+
         @functools.cache
         def immediate() -> _Immediate:
             return _Immediate(public, None, static, None)
@@ -47,6 +54,9 @@ def operation(*static: str, name: str | None = None) -> Callable[[Callable[..., 
                 return function(*args, **kwargs)
             trace.op_name = name or function.__name__
             try:
+                for key, value in (*zip(parameters, args, strict=False), *kwargs.items()):
+                    if check := checks.get(key):
+                        check(value, f"`{key}`")
                 with ir.Location.file(*call_site()) if trace.has_locations else ir.Location.unknown():
                     return function(*args, **kwargs)
             finally:

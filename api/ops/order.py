@@ -17,6 +17,7 @@ from ferrule.promotion import as_array, broadcast, convert, promote
 from ferrule.tracer import Tracer
 
 _SIGN_BIT = -(1 << 31)
+_SORT_KINDS = ("stable", "mergesort", "quicksort", "heapsort")
 
 
 def along(x: Tracer, axis: Any) -> tuple[Tracer, int]:
@@ -42,17 +43,22 @@ def _order(x: Tracer, axis: int, descending: bool = False) -> Tracer:
     return permute(order, [moved.index(each) for each in range(x.ndim)])
 
 
-@operation("axis")
-def argsort(x: Any, axis: int | None = -1) -> Tracer:
-    """The int32 indices that sort an axis, or the flattened array. Equal elements keep their order; NaNs come last."""
+@operation("axis", "kind", "stable")
+def argsort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Tracer:
+    """The int32 indices that sort an axis, or the flattened array. NaNs come last.
+
+    Equal elements keep their order, whichever of NumPy's values `kind` and `stable` have.
+    """
+    if kind is not None and not (isinstance(kind, str) and kind in _SORT_KINDS):
+        raise user_error(ValueError, f"`kind` must be one of {', '.join(_SORT_KINDS)}, not {kind!r}")
     return _order(*along(as_array(x), axis))
 
 
-@operation("axis")
-def sort(x: Any, axis: int | None = -1) -> Tracer:
-    """`x` in rising order along an axis, or flattened. Equal elements keep their order; NaNs come last."""
+@operation("axis", "kind", "stable")
+def sort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Tracer:
+    """`x` in the rising order that `argsort` gives, along an axis or flattened."""
     x, axis = along(as_array(x), axis)
-    return take_along_axis(x, _order(x, axis), axis)
+    return take_along_axis(x, argsort(x, axis, kind), axis)
 
 
 @operation("k", "axis")

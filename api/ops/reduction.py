@@ -123,14 +123,14 @@ def mean(x: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False)
 
 
 @operation("axis", "dtype", "ddof", "keepdims")
-def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tracer:
+def var(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tracer:
     """The sum of squared deviations from the mean, over the count less `ddof`."""
     x, result = _as_floats(x, dtype)
     return convert(_variance(x, axis, ddof, keepdims), result)
 
 
 @operation("axis", "dtype", "ddof", "keepdims")
-def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: float = 0, keepdims: bool = False) -> Tracer:
+def std(x: Any, axis: Any = None, dtype: Any = None, *, ddof: Any = 0, keepdims: bool = False) -> Tracer:
     """The square root of `var`."""
     x, result = _as_floats(x, dtype)
     return convert(sqrt(_variance(x, axis, ddof, keepdims)), result)

@@ -239,3 +239,12 @@ def test_donation_has_no_effect_inside_another_trace():
 def test_wrong_options(options, message):
     with pytest.raises(ValueError, match=message):
         fr.jit(increment, **options)
+
+
+def test_a_donated_index_is_checked_before_a_result_replaces_it(target):
+    def pick(x, index):
+        return fr.take(fr.nn.softmax(fr.stack([x, -x], 1)[:1], 1), index, 1)
+
+    x, index = np.ones(12, np.float32), np.array(1, np.int32)
+    picked = compile_donating(pick, "index", x, index, target=target)(x, fr.asarray(index, target=target))
+    assert_allclose(np.asarray(picked), [1 / (1 + np.e**2)], rtol=1e-5)

@@ -131,6 +131,7 @@ def cases():
     sizes = [{"batch": 2, "seq": 19}, {"batch": 1, "seq": 1}, {"batch": 3, "seq": 0}]
     weight = normal((40, 70), scale=40**-0.5)
     yield Case("nn-swiglu-product", gated, [normal((33, 40)), weight], PRODUCT, launches=1)
+    yield Case("nn-swiglu-one-row", gated, [normal((1, 40)), weight], PRODUCT, launches=1)
     inputs = [normal(("batch", "seq", 32), bf16), normal((96, 32), bf16, 32**-0.5).bound(), normal((96,), bf16)]
     yield Case("nn-swiglu-named", gated_linear, inputs, PRODUCT, sizes=sizes, launches=1)
 
