@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from mlir import ir
 
 from ferrule.dialect.definition import walk
-from ferrule.dialect.definition import walk
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr, linearize
 from ferrule.lowering.dispatch import Dispatch
