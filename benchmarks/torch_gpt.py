@@ -38,7 +38,7 @@ def _head(normalized: Tensor, words: Tensor, targets: Tensor) -> Tensor:
 def gpt_loss(heads: int, prepare: Callable[[Function], Function] = lambda part: part) -> Function:
     """`loss(params, ids, targets)`. `prepare` may compile each of its three parts, so that one layer serves for all.
 
-    A part ends after the next one's norm, where products part the kernels anyway, so each sum still fuses with its norm.
+    A part ends after the next one's norm, where a product ends the kernel anyway, so no fusion is lost.
     """
     embed, run_layer, head = map(prepare, (_embed, _layer, _head))
 

@@ -37,6 +37,7 @@ FAMILIES = {
     "Order": "order",
     "Products": "products",
     "Control flow": "control",
+    "Gradients": "gradients custom_gradients",
 }
 TYPE_SETS = {types.FLOATS: "floats", types.INTEGERS: "integers", types.NUMBERS: "numbers"}
 
