@@ -62,8 +62,9 @@ def _with_rule(forward: Callable[..., tuple[Any, Any]], backward: Callable[..., 
     """`forward(*args)` gives a result and residuals; `backward(residuals, result, cotangent)` those of the `args`."""
     trace, (leaves, nesting) = current_trace(), flatten_tree(args)
     inputs = [_marked(Watch, traced(leaf)) for leaf in leaves]
+    passed = [leaf if isinstance(leaf, (int, float)) else x for leaf, x in zip(leaves, inputs, strict=True)]
     with (region := Region()).opened():
-        result, residuals = forward(*unflatten(nesting, inputs))
+        result, residuals = forward(*unflatten(nesting, passed))
         leaves, structure = flatten_tree(result)
         outputs = [_marked(Watch, as_array(leaf)) for leaf in leaves]
         cotangents = [trace.apply(Cotangent, x=y) for y in outputs]

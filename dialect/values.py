@@ -150,12 +150,16 @@ class Placed:
 
 
 def _are_apart(first: tuple[Expr, Expr, int], second: tuple[Expr, Expr, int]) -> bool:
-    if first == second:
-        return False
-    offset = first[0] - second[0]
-    if offset.is_constant and offset.constant % math.gcd(first[2], second[2]):
+    if _is_less(first[1], second[0]) or _is_less(second[1], first[0]):
         return True
-    return (second[0] - first[1] - 1).is_non_negative() or (first[0] - second[1] - 1).is_non_negative()
+    offset = first[0] - second[0]
+    return offset.is_constant and offset.constant % math.gcd(first[2], second[2]) != 0
+
+
+def _is_less(left: Expr, right: Expr) -> bool:
+    if left.is_constant and right.is_constant:  # Much quicker, and hundreds of slices are compared in pairs.
+        return left.constant < right.constant
+    return (right - left - 1).is_non_negative()
 
 
 Cotangents: TypeAlias = Value | dict[str, Any]  # By operand: a Value, a Placed, or None for zero.

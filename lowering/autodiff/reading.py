@@ -56,6 +56,16 @@ def _is_on_tensors(op: ir.Operation) -> bool:
     return len(blocks) == len(op.regions) and all(isinstance(x.type, ir.RankedTensorType) for x in passed)
 
 
+def _read_splat(op: ir.Operation) -> list[Value] | None:
+    dense = op.attributes["value"] if op.name == "arith.constant" else None
+    if (
+        not (isinstance(dense, ir.DenseElementsAttr) and dense.is_splat)
+        or (type_ := _type_of(op.result)).dtype not in DTYPES
+    ):
+        return None
+    return [Value(TensorType((), type_.dtype), Constant(dense.get_splat_value().value)).broadcast(type_.shape)]
+
+
 class Reader:
     def __init__(self) -> None:
         self._values: dict[ir.Value, Value] = {}
@@ -122,9 +132,11 @@ class Reader:
             case TensorOp():
                 return [self._read_op(op)]
         if (operation.name in CONTROL_OPS or steers_gradients(operation)) and _is_on_tensors(operation):
-            if operation.name != "scf.for" or operation.operands[0] in self._sizes:
-                return self._read_regions(operation)
-        return self._read_foreign(operation)
+            return self._read_regions(operation)
+        if (size := self._as_size(operation)) is not None:
+            self._sizes[operation.result] = size
+            return None
+        return _read_splat(operation) or self._read_foreign(operation)
 
     def _read_op(self, op: TensorOp) -> Value:
         operation = op.operation
@@ -137,20 +149,15 @@ class Reader:
         except Diagnostic as fault:
             raise op.error(fault.message, fault.kind) from None
 
-    def _read_foreign(self, op: ir.Operation) -> Sequence[Value] | None:
-        operands = list(op.operands)
-        if op.name == "tensor.dim" and (axis := self._sizes.get(operands[1])) is not None and axis.is_constant:
-            if 0 <= axis.constant < len(shape := self._value(op, operands[0]).shape):
-                self._sizes[op.result] = shape[axis.constant]
-                return None
-        if all(x in self._sizes for x in operands):
-            if (size := index_expression(op, [self._sizes[x] for x in operands])) is not None:
-                self._sizes[op.result] = size
-                return None
-        if op.name == "arith.constant" and isinstance(number := op.attributes["value"], ir.DenseElementsAttr):
-            if number.is_splat and (type_ := _type_of(op.result)).dtype in DTYPES:
-                scalar = Value(TensorType((), type_.dtype), Constant(number.get_splat_value().value))
-                return [scalar.broadcast(type_.shape)]
+    def _as_size(self, op: ir.Operation) -> Expr | None:
+        if op.name == "tensor.dim":
+            shape = self._value(op, op.operands[0]).shape
+            return next((size for i, size in enumerate(shape) if self._sizes.get(op.operands[1]) == i), None)
+        sizes = [self._sizes[x] for x in op.operands if x in self._sizes]
+        return index_expression(op, sizes) if len(sizes) == len(op.operands) else None
+
+    def _read_foreign(self, op: ir.Operation) -> Sequence[Value]:
+        operands = []
         for inner in (op, *walk(op)):
             if steers_gradients(inner):
                 raise Diagnostic.at(op, "must be one block that passes on only tensors, since it involves gradients")

@@ -34,11 +34,12 @@ def lift_rows(loop: Loop) -> None:
 
     def row_access(value: Value, op: str) -> dict[str, Value] | None:
         fields = value.made_by(op)
-        if fields and fields["axis"] == 0 and fields["x"].shape[0] == loop.count and value.block is body:
-            if (row := _as_size(fields["indices"])) in choices:
-                choices[:] = [row]
-                return fields
-        return None
+        if not fields or fields["axis"] != 0 or fields["x"].shape[0] != loop.count or value.block is not body:
+            return None
+        if (row := _as_size(fields["indices"])) is None or row not in choices:
+            return None
+        choices[:] = [row]
+        return fields
 
     for node in list(body.nodes):
         for value in node.results:

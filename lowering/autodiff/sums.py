@@ -9,7 +9,7 @@ from ferrule.dialect.values import Placed, Value, full
 
 
 class Sum:
-    """Terms are added as they come, so that each can be freed; 16-bit ones in float32. Placed ones wait to be joined."""
+    """Terms are added as they come, so that each can be freed; 16-bit ones in float32. Pieces wait to be joined."""
 
     def __init__(self, of: Value) -> None:
         self._of = of

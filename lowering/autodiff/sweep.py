@@ -126,6 +126,8 @@ def _run_forward_rule(node: Apply) -> None:
 def _call_gradient_rule(node: Apply, g: Value, wanted: Iterable[str]) -> dict[str, Any]:
     if node.op.gradient is None:
         return {}
+    if isinstance(node.op.gradient, NoGradient):  # Its result is itself a variable.
+        return dict.fromkeys(wanted)
     if node.op.forward is not None and "result" not in node.names:
         _run_forward_rule(node)
     fields = node.fields | {"g": g, "result": node.results[0], "wanted": frozenset(wanted)}
