@@ -89,9 +89,17 @@ class Attention(TensorOp):
         return TensorType((batch, heads, queries, value_width), query.dtype)
 
     @staticmethod
-    def gradient(g: Value, result: Value, wanted: Collection[str], **fields: Any) -> Cotangents:
-        known = {kind: apply("attention_statistic", kind=kind, **fields) for kind in ("peak", "log_total")}
-        known |= {"cotangent": g.astype(result.dtype), "projection": (g.widen() * result.widen()).sum([3])}
+    def forward(**fields: Any) -> dict[str, Value]:
+        """Computed beside the result, the statistics cost nothing."""
+        result = apply("attention", **fields)
+        return {"result": result} | {k: apply("attention_statistic", kind=k, **fields) for k in ("peak", "log_total")}
+
+    @staticmethod
+    def gradient(
+        g: Value, result: Value, peak: Value, log_total: Value, wanted: Collection[str], **fields: Any
+    ) -> Cotangents:
+        known = {"cotangent": g.astype(result.dtype), "peak": peak, "log_total": log_total}
+        known["projection"] = (g.widen() * result.widen()).sum([3])
 
         def cotangent(of: str) -> Value:
             (batch, heads, *rest), group = fields[of].shape, result.shape[1] // fields[of].shape[1]

@@ -31,7 +31,7 @@ class AttentionStatistic(Attention):
     ) -> TensorType:
         return _statistic(Attention.rule(query, key, value, mask, offset, seed, window, softcap, dropout))
 
-    gradient = None  # type: ignore[assignment]
+    gradient = forward = None  # type: ignore[assignment]
 
     @staticmethod
     def composition(kind: str, **fields: Any) -> Value:  # type: ignore[override]
@@ -52,6 +52,7 @@ class AttentionGradient(Attention):
     log_total = Operand()
     projection = Operand()
     of = Attribute(one_of("query", "key", "value"))
+    forward = None  # type: ignore[assignment]
 
     @staticmethod
     def rule(  # type: ignore[override]
