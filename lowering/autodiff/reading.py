@@ -126,7 +126,9 @@ class Reader:
                 self._seeds[op.result] = [*earlier, pair]
                 return None
             case ops.Gradient():
-                return None if op.result in self._values else self._read_gradients(op)
+                if op.result not in self._values:
+                    self._read_gradients(op)
+                return None
             case ops.Cotangent() | ops.Supply():
                 raise op.error(f"must be directly inside an '{_REGION}' that has '{CUSTOM_GRADIENT}'")
             case TensorOp():

@@ -14,7 +14,6 @@ from ferrule.dialect.tensor_op import FERRULE
 from ferrule.runtime.devices import open_device
 from ferrule.targets.pipeline import find_target, lower
 
-
 X = np.float32([[1, -2, 3], [0.5, 0, -1]])
 ROWS = fr.spec(("n", 3), fr.float32)
 
@@ -192,6 +191,40 @@ def test_a_backward_step_of_a_scan_touches_only_rows():
 def test_gradients_in_a_dict_of_entries():
     both = fr.compile({"slope": fr.trace(fr.grad(lambda x: (x * x).mean()), ROWS), "same": fr.trace(abs, ROWS)})
     assert_allclose(both.slope(X), X / 3, rtol=1e-6)
+
+
+HAND_WRITTEN = """
+!t = tensor<?xf32>
+func.func @main(%x: !t, %g: !t) -> !t {
+  %c0 = arith.constant 0 : index
+  %c2 = arith.constant 2 : index
+  %c5 = arith.constant 5 : index
+  %n = tensor.dim %g, %c0 : !t
+  %y = scf.for %i = %c2 to %c5 step %c2 iter_args(%h = %x) -> !t {
+    %0 = "ferrule.size"(%i) : (index) -> tensor<f32>
+    %1 = "ferrule.broadcast"(%0, %n) : (tensor<f32>, index) -> !t
+    %2 = "ferrule.multiply"(%h, %1) : (!t, !t) -> !t
+    %3 = "ferrule.sin"(%2) : (!t) -> !t
+    scf.yield %3 : !t
+  }
+  %seeds = "ferrule.seed"(%y, %g) : (!t, !t) -> tensor<i1>
+  %dx = "ferrule.gradient"(%seeds, %x) : (tensor<i1>, !t) -> !t
+  return %dx : !t
+}
+"""
+
+
+def test_a_hand_written_loop_on_unnamed_sizes_that_reads_its_step():
+    x, g = X
+    assert_allclose(fr.compile(HAND_WRITTEN)(x, g), g * 8 * np.cos(4 * np.sin(2 * x)) * np.cos(2 * x), atol=1e-5)
+
+
+def test_a_checkpoint_draws_the_same_random_numbers_again():
+    def dropped(x, key):
+        return fr.checkpoint(lambda x: x * fr.random.uniform(key, x.shape))(x).sum()
+
+    value, gradient = fr.value_and_grad(dropped)(X, fr.random.key(1))
+    assert_allclose(value, (np.asarray(gradient) * X).sum(), rtol=1e-5)
 
 
 def closes_over(x):

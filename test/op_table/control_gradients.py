@@ -22,7 +22,7 @@ def branches(fr, x, w):
 
 
 def relay(fr, xs, a, b, w):
-    """The cotangent of `a` reaches `b` only after a step; the count is not differentiated, and `w` is only handed on."""
+    """The cotangent of `a` reaches `b` only after a step. The count has none, and `w` is only handed on."""
 
     def step(state, x):
         a, b, count, carried = state
