@@ -70,14 +70,17 @@ def _plan(host: ir.Operation, storage: Storage, dispatches: dict[str, ir.Operati
             and changing.isdisjoint(origins)
             and _is_same_in_every_call(dispatches[callee_name(call)])
         )
-        for result in [origin for origin in origins if origin not in places]:
+        ending = {value: slot for slot, value in occupants.items() if last_use[value] == step}
+        for position, result in [pair for pair in enumerate(origins) if pair[1] not in places]:
             size = product(storage.layout(result))
             if runs_once:
                 places[result] = "prepared", len(prepared)
                 prepared.append(size)
                 fixed.add(result)
             else:
-                free = [slot for slot, value in occupants.items() if last_use[value] < step]
+                replaced = [value for value in storage.replaceable(call, position) if value in ending] if ending else []
+                free = [ending.pop(value) for value in replaced[:1]]
+                free = free or [slot for slot, value in occupants.items() if last_use[value] < step]
                 slot = min(free, key=lambda s: _misfit(temporaries[s], size), default=len(temporaries))
                 if slot == len(temporaries):
                     temporaries.append([])

@@ -66,6 +66,7 @@ class Dataflow:
         self.conditions: list[Condition] = []
         self.fixed: set[ir.Value] = set()  # The values that are the same in every call.
         self._size_lists: dict[ir.Value, Shape] = {}
+        self._maps: dict[ir.Attribute, list[Index]] = {}  # Most ops have one of a few lists of indexing maps.
         for argument, attributes in zip(self.block.arguments, slot_attributes(function), strict=True):
             self._read_argument(argument, attributes)
         *ops, last = [op.operation for op in self.block]
@@ -117,8 +118,10 @@ class Dataflow:
                 self.fixed.add(result)
 
     def _require(self, op: ir.Operation, left: Expr, relation: Relation, right: Expr, what: str) -> None:
+        if left == right:
+            return
         slack = right - left
-        if slack == 0 or (relation == "<=" and slack.is_non_negative()):
+        if relation == "<=" and slack.is_non_negative():
             return
         if slack.is_constant:
             raise Diagnostic.at(op, f"needs {what}, but {left} {'!=' if relation == '==' else '>'} {right}")
@@ -276,7 +279,9 @@ class Dataflow:
         names = Generic.loop_names(len(op.attributes["iterator_types"]))
         loops = [Expr.variable(name) for name in names]
         try:
-            maps = [apply_affine_map(attribute.value, loops) for attribute in op.attributes["indexing_maps"]]
+            if (attributes := op.attributes["indexing_maps"]) not in self._maps:
+                self._maps[attributes] = [apply_affine_map(attribute.value, loops) for attribute in attributes]
+            maps = list(self._maps[attributes])
         except ZeroDivisionError:
             raise Diagnostic.at(op, "has an indexing map that divides by zero") from None
         written = [sorted(map(str, index)) for index in maps[-len(op.results) :]]

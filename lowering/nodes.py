@@ -15,7 +15,7 @@ Index = tuple[Expr, ...]
 Read = tuple[ir.Value, Index | None]  # No index: the data decides which element is read.
 Guard = tuple[Expr, Expr]  # Holds where the first is not negative and is below the second.
 
-BARRIER = "ferrule.barrier"  # On a view: no later op shares a kernel with an earlier one.
+BARRIER = "ferrule.barrier"  # On an identity generic: no later op shares a kernel with an earlier one.
 TRANSCENDENTAL_COST = 10
 # Commutative and associative (for floats, up to rounding), so a reduction by one of them may run in parallel.
 COMBINERS = (

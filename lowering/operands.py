@@ -49,9 +49,13 @@ def prepare_operands(module: ir.Module, target: Target) -> None:
                 is_reread = is_large and _reaches(domain.rows, MANY_ROWS) and not _would_raise_peak(domain)
                 if route == "split" and (is_weight or is_reread):
                     replaced.append(node)
+        # Terms are short-lived: only a product that follows at once uses them again.
+        terms: dict[ir.Value, list[ir.Value]] = {}
         for node in replaced:
             with ir.InsertionPoint(node.op), node.op.location:
-                _add_terms(node)
+                if (right := node.op.operands[product_loops(node).right]) not in terms:
+                    terms = {right: _split(right)}
+                _add_terms(node, terms[right])
 
 
 def _reaches(size: Expr, threshold: int) -> bool:
@@ -66,9 +70,7 @@ def _would_raise_peak(domain: Domain) -> bool:
     return right.constant >= HUGE_OPERAND and domain.rows.constant < min(domain.columns.constant, domain.depth.constant)
 
 
-def _add_terms(node: Generic) -> None:
-    right, op = product_loops(node).right, node.op
-    source = op.operands[right]
+def _split(source: ir.Value) -> list[ir.Value]:
     rank, bf16 = source.type.rank, ir.BF16Type.get()
     sizes = [
         tensor.dim(source, materialize(Expr.of(axis), {})) if source.type.is_dynamic_dim(axis) else size
@@ -79,15 +81,19 @@ def _add_terms(node: Generic) -> None:
     split = linalg.GenericOp([empty.type] * 3, [source], [empty] * 3, maps, ["parallel"] * rank)
     with ir.InsertionPoint(body := split.regions[0].blocks.append(element_of(source), *[bf16] * 3)):
         linalg.YieldOp([term.value for term in split_terms(Term(body.arguments[0]))])
+    return list(split.results)
 
+
+def _add_terms(node: Generic, terms: list[ir.Value]) -> None:
+    right, op = product_loops(node).right, node.op
     *inputs, start = op.operands
     *input_maps, result_map = op.attributes["indexing_maps"]
     maps = ir.ArrayAttr.get([*input_maps, *[input_maps[right]] * 3, result_map])
-    product = linalg.GenericOp([start.type], [*inputs, *split.results], [start], maps, op.attributes["iterator_types"])
+    product = linalg.GenericOp([start.type], [*inputs, *terms], [start], maps, op.attributes["iterator_types"])
     product.attributes[HAS_TERMS] = product.attributes[FROM_MEMORY] = ir.UnitAttr.get()
     node.body.append_to(product.regions[0])
     accumulator = node.body.arguments[2]
-    added = [node.body.add_argument(element, op.location) for element in (*[bf16] * 3, accumulator.type)]
+    added = [node.body.add_argument(element, op.location) for element in (*map(element_of, terms), accumulator.type)]
     accumulator.replace_all_uses_with(added[-1])
     node.body.erase_argument(2)
     op.result.replace_all_uses_with(product.result)

@@ -73,6 +73,16 @@ class Storage:
         steps = enumerate([*self.calls, self._end])
         return {self.origin(value): step for step, op in steps for value in (*op.results, *op.operands)}
 
+    def replaceable(self, call: ir.Operation, result: int) -> list[ir.Value]:
+        """The chains among the call's operands over which it could write this result, were they not needed again."""
+        operands, layout = [self.origin(value) for value in call.operands], self.layout(call.results[result])
+        alike = [
+            (i, value)
+            for i, value in enumerate(operands)
+            if value in self._shapes and self.layout(value) == layout and operands.count(value) == 1
+        ]
+        return [value for i, value in alike if (i, result) in self._in_place(callee_name(call))]
+
     def _continued(self, call: ir.Operation) -> tuple[int | None, bool]:
         """The operand whose chain the call's result could continue, and whether it must."""
         dispatch = self._dispatches[callee_name(call)]
@@ -147,14 +157,10 @@ class Storage:
 
         def replaced_by(result: int) -> list[ir.Value]:
             call, written = writers[result], ir.OpResult(origins[result])
-            operands = [self.origin(value) for value in call.operands]
             return [
                 value
-                for i, value in enumerate(operands)
-                if value in self._donated
-                and value in spare[self.layout(written)]
-                and last_uses[value] == steps[call]
-                and (i, written.result_number) in self._in_place(callee_name(call))
+                for value in self.replaceable(call, written.result_number)
+                if value in spare[self.layout(written)] and last_uses[value] == steps[call]
             ]
 
         for argument, result in _match({result: replaced_by(result) for result in writers}).items():

@@ -19,6 +19,7 @@ from ferrule.runtime.sizes import Dimensions
 
 ALIGNMENT = 256
 _CAPACITY_BITS = 5  # Capacities have this many significant bits, so rounding up wastes at most a sixteenth.
+_LARGEST_STEP = 1 << 22
 
 # Runs a schedule on the handles of one call's own buffers.
 Runner = Callable[[tuple[int, ...]], None]
@@ -83,7 +84,7 @@ class Device(ABC):
                 MemoryError,
                 f"a buffer of {nbytes} bytes is more than {self.max_buffer_reason}, {self.max_buffer_bytes} bytes",
             )
-        step = max(ALIGNMENT, 1 << max(nbytes.bit_length() - _CAPACITY_BITS, 0))
+        step = min(max(ALIGNMENT, 1 << max(nbytes.bit_length() - _CAPACITY_BITS, 0)), _LARGEST_STEP)
         return min(round_up(max(nbytes, 1), step), self.max_buffer_bytes)
 
     def idle_buffers(self, capacity: int) -> list[int]:

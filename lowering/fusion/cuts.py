@@ -13,6 +13,7 @@ from collections.abc import Iterable
 from mlir import ir
 
 from ferrule.dialect.expr import Expr
+from ferrule.lowering.dataflow import Dataflow
 from ferrule.lowering.domain import natural_kind
 from ferrule.lowering.fusion.flows import SINK, SOURCE, Network
 from ferrule.lowering.fusion.groups import Group, Grouping
@@ -31,6 +32,16 @@ def stored_values(grouping: Grouping) -> set[ir.Value]:
     for group in reversed(grouping.groups):
         cuts.settle(group)
     return cuts.stored
+
+
+def is_reshaped_transpose(flow: Dataflow, node: Node) -> bool:
+    """A transpose before a reshape is free to write when it keeps the last axis, but has no strides to be read by."""
+    if not isinstance(node, Generic) or not node.is_view or len(node.inputs) != 1 or len(node.results) != 1:
+        return False
+    before, after = node.axes[0], node.axes[-1]
+    users = [flow.producers.get(result) for use in node.results[0].uses for result in use.owner.results]
+    keeps_last_axis = before != after and len(before) == len(after) and before[-1] == after[-1]
+    return keeps_last_axis and any(isinstance(user, Reshape) for user in users)
 
 
 def _typical(size: Expr) -> int:
@@ -138,6 +149,8 @@ class _Cuts:
         own = [value for node in group.anchors for value in node.inputs]
         own += [value for value in group.placed if value in self.stored]
         needed = set(self.grouping.upstream(own, lambda value: self._is_earlier(value, group)))
+        # What the group would load only for its readers' sake.
+        extra = dict.fromkeys(value for value in readers if is_at_hand(value) and value not in needed)
 
         # Each value is an edge from its "making" to its "having", which is cut if it goes through memory.
         for value, groups in readers.items():
@@ -152,8 +165,12 @@ class _Cuts:
                 price = ((1 + len(groups)) * MOVING + KEEPING) * self.bytes[value]
                 network.connect(making, having, price if value in group.placed and not node.is_view else math.inf)
                 network.connect(SOURCE, making, self._price_of_moving(value, group, groups, value in needed))
+                for source in filter(extra.__contains__, inputs(value)):
+                    network.connect(making, ("loading", source), math.inf)
             for source in inputs(value):
                 network.connect(("having", source), making, math.inf)
+        for value in extra:
+            network.connect(("loading", value), SINK, MOVING * sum(self.bytes[v] for v in inputs(value) or [value]))
         for value in wanted:
             network.connect(("having", value), SINK, math.inf)
         beyond = network.sink_side()
@@ -173,11 +190,5 @@ class _Cuts:
         return max(sum(_typical(reader.domain.points) for reader in readers) - spared, 0) * node.cost * COMPUTING
 
     def _is_better_stored(self, value: ir.Value) -> bool:
-        """A transpose before a reshape is free to write if it keeps the last axis, but has no strides to be read by."""
         node = self.flow.producers[value]
-        if not isinstance(node, Generic) or len(node.inputs) != 1 or node.inputs[0] not in self.homes:
-            return False
-        before, after = node.axes[0], node.axes[-1]
-        users = [self.flow.producers.get(result) for use in value.uses for result in use.owner.results]
-        keeps_last_axis = before != after and len(before) == len(after) and before[-1] == after[-1]
-        return keeps_last_axis and all(isinstance(user, Reshape) for user in users if user is not None)
+        return is_reshaped_transpose(self.flow, node) and node.inputs[0] in self.homes

@@ -23,7 +23,8 @@ MAX_BUFFERS = "ferrule.max_buffers"  # On a module: how many tensors one kernel 
 PROLOGUE_COST_LIMIT = 16  # A product recomputes its operands once per tile, so only cheap ones are fused.
 SIBLING_PRODUCT_LIMIT = 3  # Their accumulators share one workgroup's registers.
 SIBLING_SEARCH_LIMIT = 8
-EPILOGUE_RESULT_LIMIT = 2
+EPILOGUE_LIMIT, COSTLY_EPILOGUE_LIMIT = 9, 2  # In results of the function.
+HUGE_TENSOR, FEW_LOOKUPS = 1 << 24, 1 << 16  # In elements.
 REDUCTION_LIMIT = 8  # Each one is unrolled, and drivers take very long to load a kernel with dozens.
 
 
@@ -62,7 +63,9 @@ class Grouping:
             elif not isinstance(node, Constant | Scalar):
                 if counts := recomputation.excess(node):
                     self._stop_recomputing(node, counts)
-                self._join_latest(node)
+                if not self._join_latest(node) and self._keeps_huge_tensor(node):
+                    self._give_home(node.results[0])
+                    self.pinned.update(node.results)
         returned = set(flow.returned)
         for group in self.groups:
             self._lighten_epilogue(group, returned)
@@ -91,6 +94,14 @@ class Grouping:
             return value in self.flow.producers and not self.flow.producers[value].is_view
 
         return list(filter(is_computed, self.upstream(values, is_computed)))
+
+    def _keeps_huge_tensor(self, node: Node) -> bool:
+        """A few lookups are better made at once than by a kernel that could otherwise overwrite their table."""
+        if not isinstance(node, Generic) or not (points := product(node.space)).is_constant:
+            return False
+        tables = self._computed_sources(value for value, index in node.captured if index is None)
+        sizes = [self.flow.elements(table) for table in tables if table in self.homes]
+        return points.constant <= FEW_LOOKUPS and any(s.is_constant and s.constant >= HUGE_TENSOR for s in sizes)
 
     def _stop_recomputing(self, node: Node, counts: Mapping[ir.Value, int]) -> None:
         """Store the one value that is read all over or, if the counts grow level by level, the node's operands."""
@@ -123,16 +134,18 @@ class Grouping:
         return not (group.is_closed or (group.is_read and group.order[1] < len(self.groups) - SIBLING_SEARCH_LIMIT))
 
     def _lighten_epilogue(self, group: Group, returned: set[ir.Value]) -> None:
-        """Tensor cores stand idle during an epilogue, so an update of many tensors is better off in a map."""
-        if not any(FROM_MEMORY in node.op.attributes for node in group.anchors):
+        """Move an update of many tensors to a map, which works in place and keeps no tensor cores waiting."""
+        if not group.anchors:
             return
+        is_costly = any(isinstance(node, Whole) or FROM_MEMORY in node.op.attributes for node in group.anchors)
+        limit = COSTLY_EPILOGUE_LIMIT * len(group.anchors) if is_costly else EPILOGUE_LIMIT
         producers, evicted = self.flow.producers, set[ir.Value]()
         for value in group.placed:
             node = producers[value]
             if not node.is_anchor and (value in returned or not evicted.isdisjoint(node.inputs)):
                 evicted.update(node.results)
         is_needed = any(value in self.operands or value in self.pinned for value in evicted)
-        if len(evicted & returned) > EPILOGUE_RESULT_LIMIT * len(group.anchors) and not is_needed:
+        if len(evicted & returned) > limit and not is_needed:
             group.is_closed = True
             for value in evicted:
                 del group.placed[value], self.homes[value]
@@ -161,10 +174,12 @@ class Grouping:
                     self._place(group, node, (ZERO,) * len(node.space))
             self._give_home(value)
 
+    def _sources(self, node: Node) -> Iterator[Group]:
+        return filter(None, map(self.homes.get, self.upstream(node.inputs, self.homes.__contains__)))
+
     def _latest(self, node: Node) -> Group | None:
         """The last group that the node depends on. It may join that one or any later without making a cycle."""
-        found = (self.homes.get(value) for value in self.upstream(node.inputs, self.homes.__contains__))
-        return max(filter(None, found), key=lambda group: group.order, default=None)
+        return max(self._sources(node), key=lambda group: group.order, default=None)
 
     def _varies(self, node: Node) -> bool:
         return node.results[0] not in self.flow.fixed
@@ -252,8 +267,8 @@ class Grouping:
         else:
             self.groups.append(group := Group(domain, (self._varies(node), len(self.groups))))
         group.roots |= roots
-        if latest is not None and latest is not group:
-            latest.is_read = True
+        for source in self._sources(node):
+            source.is_read |= source is not group
         return group
 
     def _give_home(self, value: ir.Value) -> None:

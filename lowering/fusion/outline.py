@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from mlir import ir
-from mlir.dialects import func, tensor
+from mlir.dialects import func, linalg, tensor
 
 from ferrule.dialect.definition import INT, read_attribute, walk
 from ferrule.dialect.diagnostics import Diagnostic
@@ -16,7 +16,7 @@ from ferrule.lowering.affine import materialize
 from ferrule.lowering.dataflow import CONDITIONS, Dataflow
 from ferrule.lowering.domain import Whole
 from ferrule.lowering.functions import DIMS, HOST, REQUIRES, SHAPE, Shape
-from ferrule.lowering.fusion.cuts import stored_values
+from ferrule.lowering.fusion.cuts import is_reshaped_transpose, stored_values
 from ferrule.lowering.fusion.groups import MAX_BUFFERS, Group, Grouping
 from ferrule.lowering.fusion.sharing import SharedDispatches, named_sizes
 from ferrule.lowering.nodes import Generic, Node, Reshape, element_of
@@ -41,7 +41,8 @@ def fuse(module: ir.Module) -> None:
     outlined = SharedDispatches(module)
     limit = read_attribute(module.operation, MAX_BUFFERS, INT) if MAX_BUFFERS in module.operation.attributes else None
     for entry in unfused_entries(module):
-        _copy_repeated_values(entry)
+        _copy_repeated_values(flow := Dataflow(entry))
+        _read_through_transposes(flow)
         with entry.location:
             flow, breaks = Dataflow(entry), set[Node]()
             while crowded := (outliner := _Outliner(Grouping(flow, breaks), outlined)).crowded_points(limit):
@@ -52,9 +53,8 @@ def fuse(module: ir.Module) -> None:
             outliner.rewrite_entry()
 
 
-def _copy_repeated_values(entry: ir.Operation) -> None:
+def _copy_repeated_values(flow: Dataflow) -> None:
     """Give an op, and so a buffer, of its own to each result, and to what an update both overwrites and reads."""
-    flow = Dataflow(entry)
     for node in flow.nodes:
         if not isinstance(node, Whole) or node.overwrites is None:
             continue
@@ -65,10 +65,31 @@ def _copy_repeated_values(entry: ir.Operation) -> None:
     last = flow.block.operations[len(flow.block.operations) - 1]
     for position, value in enumerate(flow.returned):
         if not isinstance(value.type, ir.RankedTensorType) or value not in flow.shapes:
-            raise Diagnostic.at(entry, f"result {position} must be a ranked tensor of numbers", TypeError)
+            raise Diagnostic.at(flow.function, f"result {position} must be a ranked tensor of numbers", TypeError)
         if value not in flow.producers or value in flow.returned[:position]:
             with ir.InsertionPoint(last), last.location:
                 last.operands[position] = tensor.cast(value.type, value)
+
+
+def _read_through_transposes(flow: Dataflow) -> None:
+    """Where a transpose is likely to be stored, later readers of its source turn it back, so one copy serves all."""
+    for node in flow.nodes:
+        if not is_reshaped_transpose(flow, node) or (source := node.inputs[0]) not in flow.producers:
+            continue
+        assert isinstance(node, Generic)
+        is_whole = set(node.axes[0]) == set(node.axes[-1]) and source == node.op.operands[0]
+        if not is_whole or node.yielded != [node.body.arguments[0]]:
+            continue
+        users = [(use.owner.operation, use.operand_number) for use in source.uses]
+        users = [(op, i) for op, i in users if op.block == flow.block and node.op.is_before_in_block(op)]
+        if users := [(op, i) for op, i in users if op.results and op.results[0] in flow.producers]:
+            with ir.InsertionPoint.after(node.op), node.op.location:
+                maps, iterators = list(node.op.attributes["indexing_maps"])[::-1], node.op.attributes["iterator_types"]
+                back = linalg.GenericOp([source.type], node.results, [source], ir.ArrayAttr.get(maps), iterators)
+                with ir.InsertionPoint(body := back.regions[0].blocks.append(*[element_of(source)] * 2)):
+                    linalg.YieldOp([body.arguments[0]])
+            for op, i in users:
+                op.operands[i] = back.result
 
 
 def empty_like(value: ir.Value, shape: Shape, sizes: dict[str, ir.Value]) -> ir.Value:

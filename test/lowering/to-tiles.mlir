@@ -85,6 +85,33 @@ func.func private @long_row(%a: tensor<8x640xf32>, %start: tensor<8xf32>)
   return %0 : tensor<8xf32>
 }
 
+// A maximum and the sum of the exponentials below it take one sweep.
+// CHECK-LABEL: func.func public @online_softmax
+// CHECK: %{{[a-z0-9_]+}}:2 = scf.for
+// CHECK: math.exp2
+// CHECK-NOT: scf.for
+// CHECK: "tile.store"
+func.func private @online_softmax(%a: tensor<8x640xf32>, %start: tensor<8xf32>)
+    -> (tensor<8xf32> {ferrule.placement = affine_map<(b, r, c) -> (r)>})
+    attributes {ferrule.kernel = "reduce", ferrule.schedule = #schedule} {
+  %0 = linalg.generic #along_rows ins(%a : tensor<8x640xf32>) outs(%start : tensor<8xf32>) {
+  ^bb0(%x: f32, %largest: f32):
+    %next = arith.maximumf %largest, %x : f32
+    linalg.yield %next : f32
+  } -> tensor<8xf32>
+  %1 = linalg.generic {
+      indexing_maps = [affine_map<(i, j) -> (i, j)>, affine_map<(i, j) -> (i)>, affine_map<(i, j) -> (i)>],
+      iterator_types = ["parallel", "reduction"]}
+      ins(%a, %0 : tensor<8x640xf32>, tensor<8xf32>) outs(%start : tensor<8xf32>) {
+  ^bb0(%x: f32, %largest: f32, %total: f32):
+    %below = arith.subf %x, %largest : f32
+    %weight = math.exp %below : f32
+    %next = arith.addf %total, %weight : f32
+    linalg.yield %next : f32
+  } -> tensor<8xf32>
+  return %1 : tensor<8xf32>
+}
+
 // The zeros past a row's end must not win a maximum.
 // CHECK-LABEL: func.func public @padded_row
 // CHECK: "tile.inside"

@@ -1,0 +1,41 @@
+"""What a training step keeps in memory, counted in activations."""
+
+import pytest
+
+import ferrule as fr
+
+ROWS, WIDTH, LAYERS = 4096, 256, 8
+ACTIVATION = ROWS * WIDTH * 2
+
+
+def temporary_bytes(function, *specs):
+    (entry,) = fr.compile(fr.trace(function, *specs), target="wgpu").program.entries
+    return sum(map(max, entry.temporaries))
+
+
+def layer(x, weight, scale):
+    return x + fr.nn.gelu(fr.nn.layer_norm(x, scale) @ weight)
+
+
+# A layer needs its input, the product's operand and the product; under a checkpoint, only its input.
+@pytest.mark.parametrize("step, kept", [(layer, 3), (fr.checkpoint(layer), 1)], ids=["plain", "checkpoint"])
+def test_backward_pass_keeps_few_activations(step, kept):
+    def loss(layers, x):
+        for weights in layers:
+            x = step(x, *weights)
+        return fr.sum(x * x)
+
+    layers = [(fr.spec((WIDTH, WIDTH), fr.bfloat16), fr.spec((WIDTH,), fr.bfloat16))] * LAYERS
+    working_set = 5
+    taken = temporary_bytes(fr.grad(loss), layers, fr.spec((ROWS, WIDTH), fr.bfloat16))
+    assert taken <= (kept * LAYERS + working_set) * ACTIVATION
+
+
+def test_gradient_of_the_logits_replaces_them():
+    classes = 8192
+
+    def loss(weight, x, targets):
+        return fr.nn.cross_entropy(x @ weight, targets)
+
+    specs = fr.spec((16, classes), fr.float32), fr.spec((ROWS, 16), fr.float32), fr.spec((ROWS,), fr.int32)
+    assert temporary_bytes(fr.value_and_grad(loss), *specs) < 1.25 * ROWS * classes * 4
