@@ -2,10 +2,21 @@
 
 from __future__ import annotations
 
-from ferrule.dialect.definition import INT, Attribute, Operand
+from ferrule.dialect.definition import BOOL, INT, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
-from ferrule.dialect.tensor_op import FERRULE, SizedOp, TensorOp, require_axes, require_dtype, require_shape
+from ferrule.dialect.lookups import sum_along, sum_at
+from ferrule.dialect.tensor_op import (
+    DISCRETE,
+    FERRULE,
+    NoGradient,
+    SizedOp,
+    TensorOp,
+    require_axes,
+    require_dtype,
+    require_shape,
+)
 from ferrule.dialect.types import FLOATS, INDICES, Shape, TensorType, sizes_agree
+from ferrule.dialect.values import Value
 
 
 @FERRULE.op("iota")
@@ -14,6 +25,7 @@ class Iota(SizedOp):
 
     sizes = SizedOp.size_operands()
     axis = Attribute(INT, default=0)
+    gradient = DISCRETE
 
     @staticmethod
     def rule(axis: int, shape: Shape, dtype: str) -> TensorType:
@@ -29,6 +41,7 @@ class Size(TensorOp):
     """A run-time size as a tensor of rank 0, for arithmetic with it. The call checks that an integer type holds it."""
 
     size = Operand("!builtin.index")
+    gradient = NoGradient("it reads no tensor")
 
     @staticmethod
     def rule(dtype: str) -> TensorType:
@@ -39,11 +52,15 @@ class Size(TensorOp):
 
 @FERRULE.op("gather")
 class Gather(TensorOp):
-    """NumPy's `take`: the axes of `indices` replace `axis`. A negative index wraps once; one out of range faults."""
+    """NumPy's `take`: the axes of `indices` replace `axis`. A negative index wraps once; one out of range faults.
+
+    `distinct` promises that no index is negative or repeated, which spares the gradient a sort.
+    """
 
     x = Operand()
     indices = Operand()
     axis = Attribute(INT, default=0)
+    distinct = Attribute(BOOL, default=False)
 
     @staticmethod
     def rule(x: TensorType, indices: TensorType, axis: int) -> TensorType:
@@ -51,17 +68,22 @@ class Gather(TensorOp):
         require_axes([axis], x)
         return TensorType(x.shape[:axis] + indices.shape + x.shape[axis + 1 :], x.dtype)
 
+    @staticmethod
+    def gradient(g: Value, x: Value, indices: Value, axis: int, distinct: bool) -> Value:
+        return sum_at(g, indices, x.shape, axis, distinct)
+
 
 @FERRULE.op("gather_along")
 class GatherAlong(TensorOp):
     """NumPy's `take_along_axis`: each index picks from its own line along `axis`. Indices are as for `ferrule.gather`.
 
-    `x` and `indices` agree in size on every other axis.
+    `x` and `indices` agree in size on every other axis. `distinct` speaks of each line.
     """
 
     x = Operand()
     indices = Operand()
     axis = Attribute(INT, default=0)
+    distinct = Attribute(BOOL, default=False)
 
     @staticmethod
     def rule(x: TensorType, indices: TensorType, axis: int) -> TensorType:
@@ -71,3 +93,7 @@ class GatherAlong(TensorOp):
         if indices.rank != x.rank or not sizes_agree(x.sizes(others), indices.sizes(others)):
             raise Diagnostic(f"needs indices whose shape is that of {x} except on axis {axis}, not {indices}")
         return TensorType(indices.shape, x.dtype)
+
+    @staticmethod
+    def gradient(g: Value, x: Value, indices: Value, axis: int, distinct: bool) -> Value:
+        return sum_along(g, indices, x.shape, axis, distinct)

@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from ferrule.dialect.definition import BOOL, INT, Attribute, Operand, one_of
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
-from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_axes, require_dtype, require_same_dtype
+from ferrule.dialect.scanning import Running, scan_gradient
+from ferrule.dialect.tensor_op import DISCRETE, FERRULE, TensorOp, require_axes, require_dtype, require_same_dtype
 from ferrule.dialect.types import Shape, TensorType, format_shape, itemsize, sizes_agree
+from ferrule.dialect.values import Cotangents, Value
 
 WORD_TYPES = ("float32", "float64", "int32", "int64")  # Every other type converts to one of these, keeping its order.
 MAX_SORTED_LENGTH = 1 << 30
@@ -23,6 +25,7 @@ class Scan(TensorOp):
     """Each element combined with all before it on `axis`, or with `reverse` all after it; `exclusive` omits its own.
 
     With a `span`, each part of that many elements is scanned by itself, beginning with its entry of `starts`.
+    That must combine all the elements before the part, so the gradient goes to `x` alone.
     """
 
     x = Operand()
@@ -46,6 +49,10 @@ class Scan(TensorOp):
                 raise Diagnostic(f"needs starts of shape {format_shape(parts)}, not {starts}")
         return x
 
+    @staticmethod
+    def gradient(g: Value, x: Value, result: Value, kind: str, axis: int, exclusive: bool, reverse: bool) -> Cotangents:
+        return {"x": scan_gradient(Running(axis, exclusive, reverse), kind, g, x, result), "starts": None}
+
 
 @FERRULE.op("argsort")
 class Argsort(TensorOp):
@@ -53,6 +60,7 @@ class Argsort(TensorOp):
 
     x = Operand()
     descending = Attribute(BOOL, default=False)
+    gradient = DISCRETE
 
     @staticmethod
     def rule(x: TensorType) -> TensorType:
@@ -75,6 +83,7 @@ class SortRuns(TensorOp):
     x = Operand()
     descending = Attribute(BOOL, default=False)
     indices_only = Attribute(BOOL, default=False)
+    gradient = DISCRETE
 
     @staticmethod
     def rule(x: TensorType, indices_only: bool) -> TensorType:
@@ -89,6 +98,7 @@ class MergeRuns(TensorOp):
     records = Operand()
     run = Attribute(INT)
     indices_only = Attribute(BOOL, default=False)
+    gradient = DISCRETE
 
     @staticmethod
     def rule(records: TensorType, run: int, indices_only: bool) -> TensorType:
@@ -123,6 +133,7 @@ class CountDigits(TensorOp):
     x = Operand()
     descending = Attribute(BOOL, default=False)
     is_records = Attribute(BOOL, default=False)
+    gradient = DISCRETE
 
     @staticmethod
     def rule(x: TensorType, is_records: bool) -> TensorType:
@@ -142,6 +153,7 @@ class SortByDigit(TensorOp):
     descending = Attribute(BOOL, default=False)
     is_records = Attribute(BOOL, default=False)
     indices_only = Attribute(BOOL, default=False)
+    gradient = DISCRETE
 
     @staticmethod
     def rule(x: TensorType, remaining: TensorType, is_records: bool, indices_only: bool) -> TensorType:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ferrule.dialect.definition import Operand
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import Expr
-from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_dtype, require_same_dtype, require_same_shape
+from ferrule.dialect.tensor_op import DISCRETE, FERRULE, TensorOp, require_dtype, require_same_dtype, require_same_shape
 from ferrule.dialect.types import TensorType
 
 
@@ -17,6 +17,7 @@ class Threefry(TensorOp):
     key1 = Operand()
     counter0 = Operand()
     counter1 = Operand()
+    gradient = DISCRETE
 
     @staticmethod
     def rule(key0: TensorType, key1: TensorType, counter0: TensorType, counter1: TensorType) -> TensorType:

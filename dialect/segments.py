@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from ferrule.dialect.definition import INT, Attribute, Operand
+from ferrule.dialect.definition import BOOL, INT, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.lookups import extended, positions, take
+from ferrule.dialect.scanning import Running
 from ferrule.dialect.tensor_op import (
     FERRULE,
     TensorOp,
@@ -13,6 +15,7 @@ from ferrule.dialect.tensor_op import (
     require_same_shape,
 )
 from ferrule.dialect.types import TensorType, sizes_agree
+from ferrule.dialect.values import Cotangents, Value, apply, full, where
 
 SUMMABLE = ("float32", "float64", "int32", "int64")
 
@@ -23,6 +26,8 @@ class SegmentSum(TensorOp):
 
     A segment that runs backwards or leaves the axis faults. `block_sums` shortens long segments: where a segment
     covers all of `values[b * block:(b + 1) * block]`, entry `b` of it stands for those values.
+
+    `in_order` promises that segments that are not empty follow each other without overlap. The gradient needs that.
     """
 
     values = Operand()
@@ -31,6 +36,7 @@ class SegmentSum(TensorOp):
     block_sums = Operand(arity="optional")
     axis = Attribute(INT, default=0)
     block = Attribute(INT, default=1)
+    in_order = Attribute(BOOL, default=False)
 
     @staticmethod
     def rule(
@@ -51,3 +57,16 @@ class SegmentSum(TensorOp):
             if not sizes_agree(block_sums.shape, (*before, length // block, *after)):
                 raise Diagnostic(f"needs one sum for each whole block of {block} in {values}, not {block_sums}")
         return TensorType((*before, *starts.shape, *after), values.dtype)
+
+    @staticmethod
+    def gradient(g: Value, values: Value, starts: Value, stops: Value, axis: int, in_order: bool) -> Cotangents:
+        if not in_order:
+            raise Diagnostic("can be differentiated only with `in_order`")
+        # Each segment marks its start, and a running maximum carries the mark along. Before the first, it is -1.
+        (count,), length = starts.shape, values.shape[axis]
+        numbers, firsts = positions(count), where(starts < stops, starts, -1)
+        marks = apply("scatter", x=full([length], -1, numbers.dtype), indices=firsts, updates=numbers)
+        owners = Running(0).scan("max", marks)
+        is_inside = positions(length, stops.dtype) < take(extended(stops, 0, count + 1, 0), owners)
+        shares = take(g if count.is_constant and count != 0 else extended(g, axis, count + 1, 0), owners, axis)
+        return {"values": where(is_inside.broadcast(values.shape, [axis]), shares, 0), "block_sums": None}

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from ferrule.dialect.definition import INT, Attribute, Operand
 from ferrule.dialect.diagnostics import Diagnostic
+from ferrule.dialect.lookups import take
 from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_axes, require_dtype, require_same_dtype
 from ferrule.dialect.types import INDICES, TensorType, format_shape, sizes_agree
+from ferrule.dialect.values import Cotangents, Value, apply, where, zeros_like
 
 
 @FERRULE.op("scatter")
@@ -31,3 +33,10 @@ class Scatter(TensorOp):
         if not sizes_agree(indices.shape, wanted := updates.shape[: axis + 1]):
             raise Diagnostic(f"needs indices of shape {format_shape(wanted)}, not {indices}")
         return x
+
+    @staticmethod
+    def gradient(g: Value, indices: Value, updates: Value, axis: int) -> Cotangents:
+        places = indices.broadcast(updates.shape, range(axis + 1))
+        written = take(g, indices) if axis == 0 else apply("gather_along", x=g, indices=places, axis=axis)
+        rest = apply(Scatter, x=g, indices=indices, updates=zeros_like(updates), axis=axis)
+        return {"x": rest, "updates": where(places == -1, 0, written)}

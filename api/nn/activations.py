@@ -6,19 +6,21 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from ferrule.custom_gradients import stop_gradient, with_gradient
 from ferrule.nn.parameters import require_choice
 from ferrule.nn.precision import rounded_once
-from ferrule.ops.elementwise import abs, erf, exp, expm1, log, log1p, maximum, minimum, square, where
+from ferrule.ops.elementwise import clip, erf, exp, expm1, log, log1p, maximum, minimum, square, where
 from ferrule.ops.operation import as_axis, operation
 from ferrule.ops.reduction import reduce
 from ferrule.ops.shape import split
+from ferrule.promotion import promote
 from ferrule.tracer import Tracer
 
 
 @operation()
 def relu(x: Any) -> Tracer:
-    """`max(x, 0)`."""
-    return maximum(x, 0)
+    """`max(x, 0)`. Its gradient at 0 is 0."""
+    return with_gradient(lambda x: maximum(x, 0), lambda g, y, x: where(y <= 0, 0, g), promote(x, 0)[0])
 
 
 @operation()
@@ -30,19 +32,20 @@ def leaky_relu(x: Any, negative_slope: Any = 0.01) -> Tracer:
 @operation()
 def elu(x: Any, alpha: Any = 1.0) -> Tracer:
     """`x` where it is positive, else `alpha * (exp(x) - 1)`."""
-    return rounded_once(lambda x: where(x > 0, x, expm1(minimum(x, 0)) * alpha), x)
+    return rounded_once(lambda x: where(x > 0, x, expm1(where(x > 0, 0, x)) * alpha), x)
 
 
 @operation()
 def sigmoid(x: Any) -> Tracer:
     """`1 / (1 + exp(-x))`."""
-    return rounded_once(lambda x: 1 / (1 + exp(-x)), x)
+    # Differentiating the formula would multiply an overflowed exponential by zero.
+    return rounded_once(lambda x: with_gradient(lambda x: 1 / (1 + exp(-x)), lambda g, y, x: g * (y * (1 - y)), x), x)
 
 
 @operation()
 def silu(x: Any) -> Tracer:
     """`x * sigmoid(x)`."""
-    return rounded_once(lambda x: x / (1 + exp(-x)), x)
+    return rounded_once(lambda x: x * sigmoid(x), x)
 
 
 @operation()
@@ -51,7 +54,9 @@ def softplus(x: Any, beta: Any = 1.0, threshold: Any = 20.0) -> Tracer:
 
     def compute(x: Tracer) -> Tracer:
         scaled = x * beta
-        return where(scaled > threshold, x, (maximum(scaled, 0) + log1p(exp(-abs(scaled)))) / beta)
+        # Each side of zero is one smooth formula. With `maximum` and `abs`, the curvature at zero would be lost.
+        ramp, decay = where(scaled > 0, scaled, 0), exp(where(scaled > 0, -scaled, scaled))
+        return where(scaled > threshold, x, (ramp + log1p(decay)) / beta)
 
     return rounded_once(compute, x)
 
@@ -72,10 +77,19 @@ def mish(x: Any) -> Tracer:
     return rounded_once(compute, x)
 
 
+_GELU_SATURATES = 30
+
+
+def _tanh_gelu(x: Tracer) -> Tracer:
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel where x is negative.
+    # The gradient would multiply an overflowed square by zero.
+    bounded = clip(x, -_GELU_SATURATES, _GELU_SATURATES) if x.trace.gradient_depth else x
+    return x * sigmoid(math.sqrt(8 / math.pi) * bounded * (1 + 0.044715 * square(bounded)))
+
+
 _GELUS: dict[str, Callable[[Tracer], Tracer]] = {
     "none": lambda x: 0.5 * x * (1 + erf(x * math.sqrt(0.5))),
-    # (1 + tanh(u)) / 2 is sigmoid(2u), which is cheaper and does not cancel where x is negative.
-    "tanh": lambda x: x * sigmoid(math.sqrt(8 / math.pi) * x * (1 + 0.044715 * square(x))),
+    "tanh": _tanh_gelu,
     "sigmoid": lambda x: x * sigmoid(1.702 * x),
 }
 
@@ -99,7 +113,7 @@ def swiglu(x: Any, gate_first: bool = False) -> Tracer:
 
 
 def _below_maximum(x: Tracer, axis: int) -> Tracer:
-    return x - reduce("max", x, as_axis(axis, x), keepdims=True)
+    return x - reduce("max", stop_gradient(x), as_axis(axis, x), keepdims=True)
 
 
 @operation("axis")

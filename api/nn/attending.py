@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule.context import user_error
-from ferrule.dialect.attention import FARTHEST_POSITION, Attention
+from ferrule.dialect.attention import Attention
+from ferrule.dialect.attention_dense import FARTHEST_POSITION
 from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import TensorType
 from ferrule.dimension import as_float, as_int

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule.context import user_error
+from ferrule.custom_gradients import stop_gradient
 from ferrule.dialect.types import FLOATS, format_shape
 from ferrule.dimension import as_int
 from ferrule.nn.activations import log_softmax
@@ -20,11 +21,10 @@ from ferrule.promotion import as_array, convert, promote, widen
 from ferrule.tracer import Tracer
 
 
-def _reduced(losses: Tracer, reduction: str, shares: Tracer | None = None) -> Tracer:
-    """With `shares`, the mean divides by their sum."""
+def _reduced(losses: Tracer, reduction: str, divisor: Tracer | None = None) -> Tracer:
     require_choice(reduction, "reduction", ("mean", "sum", "none"))
     if reduction == "mean":
-        return mean(losses) if shares is None else sum(losses) / sum(shares)
+        return mean(losses) if divisor is None else sum(losses) / divisor
     return sum(losses) if reduction == "sum" else losses
 
 
@@ -47,14 +47,15 @@ def _against_probabilities(logits: Tracer, axis: int, target: Tracer, weight: An
 def _against_classes(
     logits: Tracer, axis: int, target: Tracer, weight: Any, smoothing: float, ignored: int
 ) -> tuple[Tracer, Tracer]:
-    """Each position's loss, and its share of the mean's divisor."""
+    """Each position's loss, and the divisor of their mean."""
     counts = target != ignored
     classes = without_wrapping(where(counts, target, 0), logits.shape[axis])
     weights = None if weight is None else along(weight, "weight", logits, axis)
     share = convert(1, logits.type.dtype) if weights is None else take(weights, classes)
+    divisor = sum(where(counts, share, 0))  # It comes first, so that the gradient can join the kernel over the rows.
     # The logit is looked up in the input, so that no array of log-probabilities is ever stored.
     chosen = take_along_axis(logits, expand_dims(classes, axis), axis).squeeze(axis)
-    peak = reduce("max", logits, axis, keepdims=False)
+    peak = reduce("max", stop_gradient(logits), axis, keepdims=False)
     shifted = logits - expand_dims(peak, axis)
     log_total = log(sum(exp(shifted), axis))
     losses = (log_total - (chosen - peak)) * share
@@ -63,7 +64,7 @@ def _against_classes(
         losses = (
             losses * (1 - smoothing) + mean(surprises if weights is None else surprises * weights, axis) * smoothing
         )
-    return where(counts, losses, 0), where(counts, share, 0)
+    return where(counts, losses, 0), divisor
 
 
 @operation("ignore_index", "reduction", "label_smoothing")
@@ -97,7 +98,7 @@ def cross_entropy(
         if has_probabilities:
             return _reduced(_against_probabilities(logits, axis, target, weight, label_smoothing), reduction)
         ignored = as_int(ignore_index, "`ignore_index`")
-        losses, shares = _against_classes(logits, axis, as_classes(target), weight, label_smoothing, ignored)
-        return _reduced(losses, reduction, shares)
+        losses, divisor = _against_classes(logits, axis, as_classes(target), weight, label_smoothing, ignored)
+        return _reduced(losses, reduction, divisor)
 
     return rounded_once(compute, logits)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule.context import user_error
+from ferrule.custom_gradients import stop_gradient
 from ferrule.dialect.expr import product
 from ferrule.dimension import show_size
 from ferrule.nn.parameters import along
@@ -75,11 +76,16 @@ def batch_norm(
     count = product(x.type.sizes(others))
     if count.is_constant and count.constant < 2:
         raise user_error(ValueError, f"needs more than one value per channel to train, not {x.type}")
-    centred = wide - (centre := mean(wide, others, keepdims=True))
-    variance = mean(square(centred), others, keepdims=True)
+    # The drift is zero, but carries the mean's gradient. With it, and with one scale and one shift for each channel,
+    # the backward pass needs only two sums over the batch, and neither waits for the other.
+    centre = mean(wide, others, keepdims=True)
+    centred, drift = wide - stop_gradient(centre), centre - stop_gradient(centre)
+    variance = mean(square(centred), others, keepdims=True) - square(drift)
+    scale = rsqrt(variance + eps) * (1 if weight is None else along(weight, "weight", wide, 1))
+    shift = (0 if bias is None else along(bias, "bias", wide, 1)) - drift * scale
     unbiased = variance + variance / convert(as_operand(show_size(count - 1)), wide.type.dtype)
     return (
-        convert(_rescale(centred, variance, weight, bias, eps, 1), x.type.dtype),
+        convert(centred * scale + shift, x.type.dtype),
         _moved_towards(running_mean, "running mean", centre, momentum),
         _moved_towards(running_var, "running variance", unbiased, momentum),
     )

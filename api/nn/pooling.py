@@ -10,19 +10,17 @@ from typing import Any
 
 from ferrule.context import user_error
 from ferrule.creation import arange
-from ferrule.dialect.expr import ONE, Expr, product
-from ferrule.dialect.types import FLOATS, integer_range
-from ferrule.dialect.windows import ReduceWindow
+from ferrule.dialect.expr import ONE, Expr
+from ferrule.dialect.windows import LocatePeaks, ReduceWindow, Slide, Sliding, attributes
 from ferrule.dimension import as_int, as_sequence, show_size
-from ferrule.nn.convolution import with_margins
 from ferrule.nn.parameters import per_axis, require_spatial
 from ferrule.nn.precision import rounded_once
 from ferrule.ops.elementwise import floor_divide, maximum, minimum, multiply, where
 from ferrule.ops.indexing import take
 from ferrule.ops.operation import operation
 from ferrule.ops.reduction import reduce
-from ferrule.ops.shape import cut, with_shape
-from ferrule.promotion import as_array, convert
+from ferrule.ops.shape import with_shape
+from ferrule.promotion import as_array
 from ferrule.tracer import Tracer
 
 
@@ -50,11 +48,6 @@ class _Sliding:
         starts = arange(show_size(windows)) * self.stride - self.padding
         return minimum(starts + self.window, show_size(length + counted)) - maximum(starts, -counted)
 
-    def tap(self, offset: int, windows: Expr) -> slice:
-        """The element of each window at this offset, in the padded axis."""
-        start = offset * self.dilation
-        return slice(start, show_size(start + (windows - 1) * self.stride + 1), self.stride)
-
 
 def _slidings(x: Tracer, rank: int, size: Any, stride: Any, padding: Any, dilation: Any, ceil: bool) -> list[_Sliding]:
     require_spatial(x, rank)
@@ -67,29 +60,14 @@ def _slidings(x: Tracer, rank: int, size: Any, stride: Any, padding: Any, dilati
     return axes
 
 
-def _padded(x: Tracer, axes: Sequence[_Sliding], value: float) -> Tracer:
-    return with_margins(x, [axis.margins for axis in axes], value)
-
-
-def _pool(kind: str, padded: Tracer, axes: Sequence[_Sliding]) -> Tracer:
-    window, strides, dilations = zip(*((axis.window, axis.stride, axis.dilation) for axis in axes), strict=True)
-    return padded.trace.apply(ReduceWindow, x=padded, kind=kind, window=window, strides=strides, dilations=dilations)
+def _slide(op: type[Sliding], x: Tracer, axes: Sequence[_Sliding], **fields: Any) -> Tracer:
+    slides = [Slide(axis.window, axis.stride, axis.dilation, *axis.margins) for axis in axes]
+    return x.trace.apply(op, x=x, window=[axis.window for axis in axes], **attributes(slides), **fields)
 
 
 def _before(values: Any, later_axes: int) -> Any:
     """A vector shaped to broadcast along the axis that so many others follow; a number as it is."""
     return with_shape(values, [*values.type.shape, *[ONE] * later_axes]) if isinstance(values, Tracer) else values
-
-
-def _places_of(peaks: Tracer, padded: Tracer, space: Sequence[Expr], axes: Sequence[_Sliding]) -> Tracer:
-    """Where each window's maximum lies in the flattened space: the first of equals, or the last NaN."""
-    places = _padded(with_shape(arange(show_size(product(space))), space), axes, -1)
-    found, counts = convert(-1, "int32"), peaks.type.shape[-len(axes) :]
-    for offsets in itertools.product(*(range(axis.window) for axis in axes)):
-        taps = list(map(_Sliding.tap, axes, offsets, counts))
-        value, place = (cut(each, dict(enumerate(taps, each.ndim - len(axes)))) for each in (padded, places))
-        found = where((value == peaks) & (found < 0) | (value != value), place, found)
-    return found
 
 
 def _max_pool(rank: int) -> Callable[..., Any]:
@@ -106,9 +84,8 @@ def _max_pool(rank: int) -> Callable[..., Any]:
         axes = _slidings(x, rank, kernel_size, stride, padding, dilation, ceil_mode)
         if x.type.dtype == "bool":
             raise user_error(TypeError, f"needs numbers, not {x.type}")
-        padded = _padded(x, axes, -math.inf if x.type.dtype in FLOATS else integer_range(x.type.dtype)[0])
-        peaks = _pool("max", padded, axes)
-        return (peaks, _places_of(peaks, padded, x.type.shape[-rank:], axes)) if return_indices else peaks
+        peaks = _slide(ReduceWindow, x, axes, kind="max")
+        return (peaks, _slide(LocatePeaks, x, axes, peaks=peaks)) if return_indices else peaks
 
     pool.__name__ = pool.__qualname__ = f"max_pool{rank}d"
     pool.__doc__ = f"""The largest element of each window over the last {rank} axes, or NaN if it holds one.
@@ -131,7 +108,7 @@ def _avg_pool(rank: int) -> Callable[..., Any]:
     ) -> Tracer:
         def average(x: Tracer) -> Tracer:
             axes = _slidings(x, rank, kernel_size, stride, padding, 1, ceil_mode)
-            total = _pool("sum", _padded(x, axes, 0), axes)
+            total = _slide(ReduceWindow, x, axes, kind="sum")
             if divisor_override is not None:
                 if as_int(divisor_override, "`divisor_override`") == 0:
                     raise user_error(ValueError, "`divisor_override` cannot be zero")

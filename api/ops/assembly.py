@@ -10,8 +10,9 @@ import numpy as np
 from ferrule.context import user_error
 from ferrule.dialect.expr import ONE, ZERO, Expr, product
 from ferrule.dialect.shape import Insert
+from ferrule.dialect.types import index_dtype
 from ferrule.dimension import as_int, as_sequence, as_shape, as_size
-from ferrule.ops.creation import count_along, index_dtype, size_value
+from ferrule.ops.creation import count_along, size_value
 from ferrule.ops.elementwise import clip, logical_and, maximum, minimum, where
 from ferrule.ops.indexing import take
 from ferrule.ops.operation import as_axes, as_axis, operation

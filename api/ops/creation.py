@@ -12,16 +12,11 @@ from ferrule.context import user_error
 from ferrule.creation import host_array
 from ferrule.dialect.expr import Expr
 from ferrule.dialect.indexing import Iota, Size
-from ferrule.dialect.types import Shape
+from ferrule.dialect.types import Shape, index_dtype
 from ferrule.dimension import as_int, as_shape, as_size, show_size
 from ferrule.ops.operation import operation
 from ferrule.promotion import as_array, as_operand, broadcast, convert, default_dtype
 from ferrule.tracer import Tracer, current_trace, supported_dtype
-
-
-def index_dtype(limit: Expr) -> str:
-    """The type for indices up to this limit. A named one is taken to fit int32, which the call checks."""
-    return "int64" if limit.is_constant and limit.constant >= 2**31 else "int32"
 
 
 def count_along(axis: int, shape: Shape, dtype: str | None = None) -> Tracer:

@@ -35,6 +35,14 @@ def take(x: Any, indices: Any, axis: int | None = None) -> Tracer:
     return x.trace.apply(Gather, x=x, indices=widen_indices(as_array(indices)), axis=axis)
 
 
+def take_distinct(x: Tracer, indices: Tracer, axis: int) -> Tracer:
+    """A lookup that reads no entry twice, and none from the end: of a vector of indices, or of one for each line."""
+    if indices.ndim == 1:
+        return x.trace.apply(Gather, x=x, indices=indices, axis=axis, distinct=True)
+    indices = broadcast(indices, resized(x, axis, indices.type.shape[axis]))
+    return x.trace.apply(GatherAlong, x=x, indices=indices, axis=axis, distinct=True)
+
+
 @operation("axis")
 def take_along_axis(x: Any, indices: Any, axis: int | None = -1) -> Tracer:
     """From each line of `x` along an axis, the entries that the same line of `indices` names. Other axes broadcast."""
@@ -56,9 +64,9 @@ def dynamic_slice(x: Any, start: Any, size: Any, axis: int = 0) -> Tracer:
     x = as_array(x)
     axis = as_axis(axis, x)
     indices = slice_indices(x, start, as_size(size), axis)
-    if indices.ndim == 1:
-        return take(x, indices, axis)
-    return take_along_axis(x, with_shape(indices, indices.type.shape + (ONE,) * (x.ndim - indices.ndim)), axis)
+    if indices.ndim > 1:
+        indices = with_shape(indices, indices.type.shape + (ONE,) * (x.ndim - indices.ndim))
+    return take_distinct(x, indices, axis)
 
 
 def _is_position(entry: Any) -> bool:

@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import Any
 
 from ferrule.context import user_error
+from ferrule.dialect.lookups import search_sorted
 from ferrule.dialect.order import WORD_TYPES, Argsort
 from ferrule.dialect.types import FLOATS
 from ferrule.dimension import as_size, show_size
-from ferrule.ops.assembly import pad_sizes
-from ferrule.ops.elementwise import logical_and, logical_not, logical_or, minimum, where
-from ferrule.ops.indexing import take, take_along_axis
+from ferrule.ops.indexing import take_distinct
 from ferrule.ops.operation import as_axis, operation
 from ferrule.ops.shape import cut, flattened, permute
-from ferrule.promotion import as_array, broadcast, convert, promote
-from ferrule.tracer import Tracer
+from ferrule.promotion import as_array, convert, promote
+from ferrule.tracer import Tracer, current_trace
 
 _SIGN_BIT = -(1 << 31)
 _SORT_KINDS = ("stable", "mergesort", "quicksort", "heapsort")
@@ -58,7 +57,7 @@ def argsort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: A
 def sort(x: Any, axis: int | None = -1, kind: str | None = None, *, stable: Any = None) -> Tracer:
     """`x` in the rising order that `argsort` gives, along an axis or flattened."""
     x, axis = along(as_array(x), axis)
-    return take_along_axis(x, argsort(x, axis, kind), axis)
+    return take_distinct(x, argsort(x, axis, kind), axis)
 
 
 @operation("k", "axis")
@@ -72,11 +71,7 @@ def top_k(x: Any, k: int, axis: int = -1) -> tuple[Tracer, Tracer]:
     if (-1 - count).is_non_negative() or (count - x.type.shape[axis] - 1).is_non_negative():
         raise user_error(ValueError, f"cannot take {count} elements from axis {axis} of {x.type}")
     indices = cut(_order(x, axis, descending=True), {axis: slice(show_size(count))})
-    return take_along_axis(x, indices, axis), indices
-
-
-def _precedes(a: Tracer, b: Tracer) -> Tracer:
-    return logical_or(a < b, logical_and(a == a, b != b)) if a.type.dtype in FLOATS else a < b
+    return take_distinct(x, indices, axis), indices
 
 
 @operation("side")
@@ -90,12 +85,4 @@ def searchsorted(a: Any, v: Any, side: str = "left") -> Tracer:
     a, v = promote(a, v)
     if a.ndim != 1 or (a.type.shape[0] + _SIGN_BIT).is_non_negative():
         raise user_error(ValueError, f"needs a sorted vector of fewer than 2^31 elements, not {a.type}")
-    (length,), found = a.type.shape, broadcast(convert(0, "int32"), v.type.shape)
-    if not length.is_constant:
-        a = pad_sizes(a, [0], [1], 0)  # So that there is an element to read even if the vector is empty.
-    for bit in reversed(range(length.constant.bit_length() if length.is_constant else 31)):
-        probe = found + ((1 << bit) - 1)
-        element = take(a, minimum(probe, a.shape[0] - 1))
-        is_passed = _precedes(element, v) if side == "left" else logical_not(_precedes(v, element))
-        found = where(logical_and(probe < show_size(length), is_passed), probe + 1, found)
-    return found
+    return current_trace().compose(search_sorted, a, v, side)

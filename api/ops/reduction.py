@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from ferrule.context import user_error
+from ferrule.custom_gradients import stop_gradient
 from ferrule.dialect.expr import ONE, product
 from ferrule.dialect.reduction import Reduce
-from ferrule.dialect.types import FLOATS
-from ferrule.ops import elementwise
-from ferrule.ops.creation import count_along, index_dtype, size_value
-from ferrule.ops.elementwise import exp, log, logical_or, maximum, sqrt, square, where
+from ferrule.dialect.scanning import log_sum_exp
+from ferrule.dialect.types import FLOATS, index_dtype
+from ferrule.ops.creation import count_along, size_value
+from ferrule.ops.elementwise import logical_or, maximum, sqrt, square, where
 from ferrule.ops.operation import as_axes, as_axis, operation
 from ferrule.ops.shape import flattened, with_shape
 from ferrule.promotion import as_array, as_operand, convert, widen
-from ferrule.tracer import Tracer, supported_dtype
+from ferrule.tracer import Tracer, current_trace, supported_dtype
 
 _ON_BOOLEANS = {"sum": "any", "max": "any", "prod": "all", "min": "all"}
 _WIDER_TOTALS = {"bool": "int32", "int8": "int32", "uint8": "uint32"}
@@ -152,7 +152,6 @@ def argmin(x: Any, axis: int | None = None, *, keepdims: bool = False) -> Tracer
 def logsumexp(x: Any, axis: Any = None, *, keepdims: bool = False) -> Tracer:
     """`log(sum(exp(x)))`, without overflow. Over an empty axis it is minus infinity."""
     x, result = _as_floats(x, None)
-    peak = reduce("max", x, axis, keepdims=True)
-    shift = where(elementwise.abs(peak) < math.inf, peak, 0)  # Subtracting an infinite peak would give NaN.
-    total = reduce("sum", exp(x - shift), axis, keepdims)
-    return convert(log(total) + with_shape(shift, total.type.shape), result)
+    axes = as_axes(axis, x)
+    total = current_trace().compose(log_sum_exp, x, reduce("max", stop_gradient(x), axes, keepdims=True), axes)
+    return convert(total if keepdims else with_shape(total, x.type.sizes(x.type.other_axes(axes))), result)

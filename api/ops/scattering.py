@@ -9,10 +9,9 @@ from typing import Any
 from ferrule.context import user_error
 from ferrule.dialect.expr import ONE, Expr, product
 from ferrule.dialect.segments import SUMMABLE
-from ferrule.dialect.types import FLOATS, Shape, format_shape
+from ferrule.dialect.types import FLOATS, Shape, format_shape, index_dtype
 from ferrule.dimension import show_size
 from ferrule.ops.assembly import insert
-from ferrule.ops.creation import index_dtype
 from ferrule.ops.elementwise import where
 from ferrule.ops.indexing import arrays_go_first, index, split_key, take, windows_of
 from ferrule.ops.operation import as_axis, operation
@@ -51,7 +50,7 @@ def _set(x: Tracer, indices: Tracer, values: Tracer, axis: int) -> Tracer:
     if indices.type.shape[0] == 1:
         return overwrite(x, indices, values, axis)
     runs = Runs(indices)
-    return overwrite(x, where(runs.is_last(), runs.keys, -1), take(values, runs.order, axis), axis)
+    return overwrite(x, where(runs.is_last(), runs.keys, -1), runs.arranged(values, axis), axis)
 
 
 def _add(x: Tracer, indices: Tracer, values: Tracer, axis: int) -> Tracer:

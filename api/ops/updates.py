@@ -6,9 +6,9 @@ from typing import Any
 
 from ferrule.context import user_error
 from ferrule.dialect.expr import ONE, Expr
-from ferrule.dialect.types import INTEGERS, format_shape
+from ferrule.dialect.types import INTEGERS, format_shape, index_dtype
 from ferrule.dialect.updates import Scatter
-from ferrule.ops.creation import count_along, index_dtype, size_value
+from ferrule.ops.creation import count_along, size_value
 from ferrule.ops.elementwise import logical_and, where
 from ferrule.ops.operation import as_axis, operation
 from ferrule.ops.shape import with_shape

@@ -7,20 +7,22 @@ from typing import Any, TypeVar
 from ferrule.context import user_error
 from ferrule.creation import zeros
 from ferrule.dialect.expr import ONE, Expr, product
+from ferrule.dialect.lookups import sum_segments
+from ferrule.dialect.types import index_dtype
 from ferrule.dimension import as_shape, as_size, show_size
 from ferrule.ops.assembly import pad
-from ferrule.ops.creation import count_along, index_dtype
+from ferrule.ops.creation import count_along
 from ferrule.ops.elementwise import maximum, minimum, where
 from ferrule.ops.indexing import take
 from ferrule.ops.operation import operation
 from ferrule.ops.order import argsort, searchsorted
 from ferrule.ops.scans import cumsum
 from ferrule.ops.scattering import scatter_add
-from ferrule.ops.segments import Runs, no_wrap, positions, sum_segments, wrapped
+from ferrule.ops.segments import Runs, no_wrap, positions, wrapped
 from ferrule.ops.shape import flattened, with_shape
 from ferrule.promotion import as_array, convert, promote
 from ferrule.sparse import COO, CSC, CSR
-from ferrule.tracer import Tracer
+from ferrule.tracer import Tracer, current_trace
 
 Matrix = CSR | CSC | COO
 Compressed = TypeVar("Compressed", CSR, CSC)
@@ -86,7 +88,7 @@ def _compress(matrix: Matrix, kind: type[Compressed]) -> Compressed:
     capacity = data.type.shape[0]
     if used is not None:  # The entries are in order along the new minor axis. Spare ones stay at the end.
         runs = Runs(where(positions(capacity) < used, major, show_size(lines)))
-        return kind(take(data, runs.order, 0), take(minor, runs.order, 0), runs.offsets(lines), matrix.shape)
+        return kind(runs.arranged(data), take(minor, runs.order, 0), runs.offsets(lines), matrix.shape)
 
     if (places := lines * line_length).is_constant and places.constant < 2**31:
         runs = Runs(major * show_size(line_length) + minor)
@@ -122,9 +124,12 @@ def matmul(matrix: Matrix, dense: Any) -> Tracer:
     data, dense = promote(csr.data, dense)
     if dense.ndim not in (1, 2) or dense.type.shape[0] != length:
         raise user_error(ValueError, f"cannot multiply a sparse matrix of shape {matrix.shape} by {dense.type}")
-    terms = take(dense, no_wrap(as_array(csr.indices)), 0)
-    terms *= with_shape(data, data.type.shape + (ONE,) * (dense.ndim - 1))
-    return sum_segments(terms, as_array(csr.indptr), longest=length)
+    indices, indptr = no_wrap(as_array(csr.indices)), as_array(csr.indptr)
+    if data.trace.gradient_depth:  # The product never reads spare entries, but its gradient visits them all.
+        is_used = positions(data.type.shape[0]) < indptr[-1]
+        data, indices = where(is_used, data, 0), where(is_used, indices, 0)
+    terms = take(dense, indices, 0) * with_shape(data, data.type.shape + (ONE,) * (dense.ndim - 1))
+    return current_trace().compose(sum_segments, terms, indptr, length)
 
 
 def _flat_matrix(x: Any) -> tuple[Tracer, Tracer]:

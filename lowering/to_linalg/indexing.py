@@ -25,10 +25,14 @@ def _loop_index(loop: int) -> ir.Value:
     return emit("linalg.index", [], ir.IndexType.get(), dim=i64(loop))
 
 
+def loop_number(loop: int, element: ir.Type) -> ir.Value:
+    return emit("arith.index_cast", [_loop_index(loop)], element)
+
+
 @lowers(Iota)
 def lower_iota(op: Iota) -> ir.Value:
     element, sizes = op.result.type.element_type, declared_sizes(op.result, op.sizes)
-    return generate(sizes, element, [], lambda: emit("arith.index_cast", [_loop_index(op.axis)], element))
+    return generate(sizes, element, [], lambda: loop_number(op.axis, element))
 
 
 @lowers(Size)

@@ -35,7 +35,7 @@ def lower_transpose(op: Transpose) -> ir.Value:
     return generate(sizes_of(op.x, op.permutation), op.x.type.element_type, [(op.x, access)], lambda x: x)
 
 
-def _reshape(x: ir.Value, sizes: Sequence[Size]) -> ir.Value:
+def reshape(x: ir.Value, sizes: Sequence[Size]) -> ir.Value:
     values = [as_index(size) for size in sizes]
     shape = emit("tensor.from_elements", values, ir.RankedTensorType.get([len(sizes)], ir.IndexType.get()))
     return emit("tensor.reshape", [x, shape], ir.RankedTensorType.get(split_sizes(sizes)[0], x.type.element_type))
@@ -45,10 +45,10 @@ def _reshape(x: ir.Value, sizes: Sequence[Size]) -> ir.Value:
 def lower_reshape(op: Reshape) -> ir.Value:
     sizes = declared_sizes(op.result, op.sizes)
     if len(sizes) != 1 or isinstance(sizes[0], int):
-        return _reshape(op.x, sizes)
+        return reshape(op.x, sizes)
     # Upstream folds a reshape from vector to vector away, and with it the check that their lengths are equal.
     both_axes = ir.ArrayAttr.get([ir.ArrayAttr.get([i64(0), i64(1)])])
-    return emit("tensor.collapse_shape", [_reshape(op.x, [1, *sizes])], op.result.type, reassociation=both_axes)
+    return emit("tensor.collapse_shape", [reshape(op.x, [1, *sizes])], op.result.type, reassociation=both_axes)
 
 
 def _strided(name: str, op: Strided, tensors: Sequence[ir.Value], sizes: Sequence[Size]) -> ir.Value:
