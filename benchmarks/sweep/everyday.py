@@ -68,7 +68,7 @@ def converting(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable
     return make
 
 
-MAKERS = {
+MAKERS: dict[str, Callable[..., Work]] = {
     "multiply_add": on_matrices(lambda a, b: a * b + a, lambda a, b: torch.addcmul(a, a, b), 2),
     "divide_f64": on_matrices(fr.divide, torch.div, 2, torch.float64),
     "exp_f64": on_matrices(fr.exp, torch.exp, 1, torch.float64),

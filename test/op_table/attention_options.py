@@ -17,14 +17,17 @@ def attend(fr, q, k, v, offset=0, mask=None, **options):
     return fr.nn.attention(q, k, v, mask, offset=offset, **options)
 
 
-def dropped(fr, q, k, v, key):
-    if fr is not reference:
-        return attend(fr, q, k, v, causal=True, dropout=DROPOUT, key=key)
+def dropout_factors(q, k, key):
     batch, queries, heads, _ = q.shape
     rows, keys = np.arange(batch * heads * queries).reshape(batch, heads, queries, 1), np.arange(k.shape[1])
     words = threefry2x32(key, np.stack(np.broadcast_arrays(rows, keys // 2), -1).astype(np.uint32))
     is_kept = np.where(keys % 2, words[..., 1], words[..., 0]) >= round(DROPOUT * 2**32)
-    return attend(fr, q, k, v, causal=True, kept=is_kept / (1 - DROPOUT))
+    return is_kept / (1 - DROPOUT)
+
+
+def dropped(fr, q, k, v, key):
+    options = {"kept": dropout_factors(q, k, key)} if fr is reference else {"dropout": DROPOUT, "key": key}
+    return attend(fr, q, k, v, causal=True, **options)
 
 
 def cases():

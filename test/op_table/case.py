@@ -29,6 +29,10 @@ class Case:
     unit: float | np.ndarray = 1.0  # The size of one term, where the inputs are not of order one.
     sizes: Sequence[dict] = ({},)  # The values of the named dimensions, for each call of the one executable.
     launches: int | None = None  # The most that it may take on wgpu.
+    derivatives: int = 0  # Up to which order they are checked; see derivatives.py.
+    gradient_terms: int | str | None = None  # How many terms a gradient sums, where that is not `terms`.
+    # From the inputs and the cotangents to the gradients, in place of differences: for ties, kinks and extremes.
+    pullback: Callable | None = None
 
     def __str__(self):
         return self.name
@@ -41,16 +45,22 @@ class Case:
     def passed(self, values):
         return [value for value, each in zip(values, self.inputs, strict=True) if not each.is_bound]
 
+    def specs(self):
+        return self.passed([fr.spec(each.shape, each.dtype) for each in self.inputs])
+
+    def with_bound(self, arguments):
+        """All the inputs, given those that are passed."""
+        rest, values = iter(arguments), self.draw(self.sizes[0])
+        return [value if each.is_bound else next(rest) for value, each in zip(values, self.inputs, strict=True)]
+
     def compile(self, target):
-        values = self.draw(self.sizes[0])
-
         def program(*arguments):
-            rest = iter(arguments)
-            inputs = [value if each.is_bound else next(rest) for value, each in zip(values, self.inputs, strict=True)]
-            return self.function(fr, *inputs)
+            return self.function(fr, *self.with_bound(arguments))
 
-        specs = self.passed([fr.spec(each.shape, each.dtype) for each in self.inputs])
-        return fr.compile(fr.trace(program, *specs), target=target)
+        return fr.compile(fr.trace(program, *self.specs()), target=target)
+
+    def floor(self, terms, sizes):
+        return self.unit * np.sqrt(max(sizes.get(terms, terms), 1))
 
     def check(self, run, flushes_subnormals=False):
         """Call `run` at each size, and compare its results with the reference."""
@@ -61,7 +71,7 @@ class Case:
                 wanted = as_arrays(self.function(reference, *map(reference.widen, values)))
                 eager = as_arrays(self.function(reference, *values))
             terms = max(sizes.get(self.terms, self.terms), 1)
-            floor = self.unit * np.sqrt(terms)
+            floor = self.floor(terms, sizes)
             if flushes_subnormals and self.tolerance:  # Each term that falls below the normal range may be lost.
                 floor = floor + terms * float(np.finfo(f32).tiny) / self.tolerance
             for got, want, stepwise in zip(results, wanted, eager, strict=True):
@@ -71,8 +81,12 @@ class Case:
                 assert first.tobytes() == second.tobytes(), "two runs gave different bits"
 
 
+def as_list(result):
+    return list(result) if isinstance(result, tuple | list) else [result]
+
+
 def as_arrays(result):
-    return [np.asarray(each) for each in (result if isinstance(result, tuple | list) else [result])]
+    return [np.asarray(each) for each in as_list(result)]
 
 
 def assert_accurate(got, want, eager, tolerance, floor):

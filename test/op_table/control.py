@@ -102,7 +102,13 @@ def passed_on(fr, a, b):
 def cases():
     weight = normal((13, 5)).bound()
     yield Case(
-        "cond", branches, [normal(("m", 13)), integers((), 0, 9), weight], PRODUCT, 13, sizes=[{"m": 7}, {"m": 0}]
+        "cond",
+        branches,
+        [normal(("m", 13)), integers((), 0, 9), weight],
+        PRODUCT,
+        13,
+        sizes=[{"m": 7}, {"m": 0}],
+        derivatives=1,
     )
     yield Case("scan-while-cond", collatz, [integers((5,), 1, 12)], EXACT)
     inputs = [normal(("n",)), integers((), 3, 5)]

@@ -54,6 +54,16 @@ def around(shape, magnitude, dtype=f32):
     return Input(shape, dtype, lambda rng, shape: rng.choice([-1, 1], shape) * rng.uniform(1, 1.999, shape) * magnitude)
 
 
+def spaced(shape, dtype=f32):
+    """Distinct odd multiples of 1/128 around zero: far enough from ties, integers and halves to take differences."""
+
+    def generate(rng, shape):
+        count = int(np.prod(shape))
+        return (rng.permutation(count).reshape(shape) - count // 2 + 0.5) / 64
+
+    return Input(shape, dtype, generate)
+
+
 def integers(shape, low, high, dtype=i32):
     return Input(shape, dtype, lambda rng, shape: rng.integers(low, high, shape))
 

@@ -157,7 +157,7 @@ def cases():
     )
     classes = integers((3, 4), 0, 7).with_values(((1, 1), 2))
     inputs = [normal((3, 7, 4)), classes, uniform((7,), 0.5, 2), uniform((3, 7, 4), 0, 0.3)]
-    yield Case("nn-losses", class_losses, inputs, REDUCTION)
+    yield Case("nn-losses", class_losses, inputs, REDUCTION, derivatives=2)
 
     inputs = [normal(("batch", "seq", 3, 10), bf16), *[uniform(("batch", "seq", 5), -1, 1)] * 2]
     yield Case("nn-rope", rotations, inputs, TRANSCENDENTAL, sizes=sizes, launches=2)
@@ -171,6 +171,14 @@ def cases():
     inputs = [integers(("batch", "seq"), 0, 5)]
     yield Case("nn-one-hot", lambda fr, x: fr.nn.one_hot(x, 5), inputs, EXACT, sizes=sizes, launches=1)
     inputs = [normal((2, 9, 40)), weight, normal((40, 3), scale=40**-0.5), normal((3, 70))]
-    yield Case("nn-lora", lambda fr, *xs: fr.nn.lora_linear(*xs, 0.5), inputs, PRODUCT, launches=3)
+    yield Case(
+        "nn-lora",
+        lambda fr, *xs: fr.nn.lora_linear(*xs, 0.5),
+        inputs,
+        PRODUCT,
+        launches=3,
+        derivatives=1,
+        gradient_terms=70,
+    )
     inputs = [normal(shape, scale=0.5) for shape in (("batch", 10), ("batch", 13), (39, 10), (39, 13), (39,), (39,))]
-    yield Case("nn-gru", lambda fr, *xs: fr.nn.gru_cell(*xs), inputs, ATTENTION, sizes=sizes, launches=2)
+    yield Case("nn-gru", lambda fr, *xs: fr.nn.gru_cell(*xs), inputs, ATTENTION, sizes=sizes, launches=2, derivatives=2)

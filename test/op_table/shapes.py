@@ -97,13 +97,23 @@ def cases():
     )
     yield Case("join-many", lambda fr, x: fr.stack([x[i] for i in range(18)][::-1], 1), [booleans((18, 5))], EXACT)
     yield Case("pad", constant_pads, [any_integers((2, 1, 9), i64)], EXACT, launches=3)
-    yield Case("pad-named", constant_pads, [normal(("m", "n", 4))], EXACT, sizes=[*ragged, {"m": 0, "n": 0}])
+    yield Case(
+        "pad-named",
+        constant_pads,
+        [normal(("m", "n", 4))],
+        EXACT,
+        sizes=[*ragged, {"m": 0, "n": 0}],
+        derivatives=1,
+        gradient_terms=3,
+    )
     yield Case(
         "pad-modes",
         lambda fr, x: [fr.pad(x, ((2, 1), (3, 2), (9, 14)), mode) for mode in MODES],
         [normal((1, 6, 3))],
         EXACT,
         launches=4,
+        derivatives=1,
+        gradient_terms=60,
     )
     yield Case(
         "pad-modes-named",
@@ -112,7 +122,15 @@ def cases():
         EXACT,
         sizes=[*ragged, {"m": 7, "n": 2}],
     )
-    yield Case("repeat-tile", repeats, [normal(("m", "n", 4))], EXACT, sizes=[*ragged, {"m": 0, "n": 3}])
+    yield Case(
+        "repeat-tile",
+        repeats,
+        [normal(("m", "n", 4))],
+        EXACT,
+        sizes=[*ragged, {"m": 0, "n": 3}],
+        derivatives=1,
+        gradient_terms=15,
+    )
     yield Case(
         "triangles", triangles, [normal((2, "m", "n")).with_values(((0, 0, -1), NAN))], EXACT, sizes=ragged, launches=3
     )
@@ -127,6 +145,8 @@ def cases():
         [normal((3, "n"))],
         EXACT,
         sizes=[{"n": 4}, {"n": 41}],
+        derivatives=1,
+        gradient_terms=6,
     )
     yield Case(
         "dynamic-slice",
@@ -139,6 +159,8 @@ def cases():
         [normal(("m", "n", 8)), integers(("m",), 0, 5)],
         EXACT,
         sizes=[{"m": 3, "n": 37}, {"m": 1, "n": 7}],
+        derivatives=1,
+        gradient_terms=4,
     )
     yield Case(
         "take-along-axis",
@@ -152,6 +174,8 @@ def cases():
         EXACT,
         sizes=[*ragged, {"m": 2, "n": 0}],
         launches=4,
+        derivatives=1,
+        gradient_terms=37,
     )
     yield Case(
         "advanced-indexing",
@@ -159,6 +183,8 @@ def cases():
         [normal((5, 6, 7, 5)), integers(("m", 1), -5, 5), integers(("n",), -5, 5, i64)],
         EXACT,
         sizes=[*ragged, {"m": 0, "n": 2}],
+        derivatives=1,
+        gradient_terms=111,
     )
 
     special = [[1, NAN, 3, NAN], [-INF] * 4, [0.0, -0.0, 0.0, -1], [2, INF, INF, -INF], [INF, 5, NAN, -INF]]
@@ -188,6 +214,7 @@ def cases():
         PRODUCT,
         terms=37 * 30,
         sizes=ragged,
+        derivatives=1,
     )
     yield Case(
         "einsum-fused",

@@ -148,9 +148,24 @@ def product_cases():
         return fr.maximum(csr_times(fr, *operands) + operands[-1][0], 0)
 
     yield Case("spmm-fused", fused, product_inputs(67, 900, 50, (128,)), PRODUCT, terms=14, launches=1)
-    yield Case("spmm-ragged-f64", csr_times, product_inputs(130, 200, 9, (37,), f64, end=170), PRODUCT, launches=1)
-    yield Case("spmv", csr_times, product_inputs(41, 3000, 77, ()), PRODUCT, terms=73, launches=1)
-    yield Case("spmm-long-rows", csr_times, product_inputs(40, 20011, 5000, (6,), crowded=99), PRODUCT, terms=20011)
+    yield Case(
+        "spmm-ragged-f64",
+        csr_times,
+        product_inputs(130, 200, 9, (37,), f64, end=170),
+        PRODUCT,
+        launches=1,
+        derivatives=1,
+        gradient_terms=37,
+    )
+    yield Case("spmv", csr_times, product_inputs(41, 3000, 77, ()), PRODUCT, terms=73, launches=1, derivatives=2)
+    yield Case(
+        "spmm-long-rows",
+        csr_times,
+        product_inputs(40, 20011, 5000, (6,), crowded=99),
+        PRODUCT,
+        terms=20011,
+        derivatives=1,
+    )
     yield Case(
         "spmm-special",
         csr_times,
@@ -188,6 +203,8 @@ def product_cases():
             {"nnz": 0, "m": 3, "k": 3, "n": 1},
             {"nnz": 9, "m": 4, "k": 3, "n": 70},
         ],
+        derivatives=1,
+        gradient_terms=2000,
     )
 
 
@@ -195,7 +212,7 @@ def conversion_cases():
     def triples(count):
         return [normal((count,)), integers((count,), 0, 9), integers((count,), 0, 7)]
 
-    yield Case("coo-conversions", from_coo((9, 7)), triples(70), REDUCTION)
+    yield Case("coo-conversions", from_coo((9, 7)), triples(70), REDUCTION, derivatives=1)
     yield Case("coo-named", coo_to_csr(1), triples("n"), REDUCTION, sizes=[{"n": 70}, {"n": 1}, {"n": 0}])
     yield Case("coo-huge-shape", coo_to_csr(10**8), triples(70), REDUCTION)
     yield Case("coo-empty", from_coo((3, 0)), triples(0), EXACT)
@@ -223,12 +240,14 @@ def scatter_cases():
         [normal((5, 5, 6)), integers((23,), -5, 5), normal((23, 6))],
         REDUCTION,
         terms=5,
+        derivatives=2,
     )
     yield Case(
         "scatter-add-few",
         scatter_add,
         [normal((300, 20), bf16), integers((3, 7), -4, 4, i64), normal((3, 7, 20), bf16)],
         REDUCTION,
+        derivatives=1,
     )
     yield Case(
         "scatter-add-histogram",
@@ -243,6 +262,7 @@ def scatter_cases():
         REDUCTION,
         terms="n",
         sizes=[{"m": 7, "n": 3000}, {"m": 2, "n": 1}, {"m": 3, "n": 0}],
+        derivatives=1,
     )
     yield Case("at-basic", basic_keys, [integers((6, 10, 7), -99, 99), integers((7,), -99, 99)], EXACT)
     for method in ("set", "add"):
@@ -257,6 +277,7 @@ def scatter_cases():
         ),
         [normal((5, 6)), booleans((5, 6), 0.1), given(-2, i32)],
         REDUCTION,
+        derivatives=1,
     )
 
 

@@ -67,13 +67,21 @@ def cases():
         launches=2,
     )
     yield Case("update-from-itself", from_itself, [normal((3000, 4)), given(1, i32)], EXACT)
-    yield Case("update-chained", chained, [normal((6, 5)), normal((2, 5)), given(3, i32)], EXACT)
+    yield Case(
+        "update-chained",
+        chained,
+        [normal((6, 5)), normal((2, 5)), given(3, i32)],
+        EXACT,
+        derivatives=1,
+        gradient_terms=3,
+    )
     yield Case(
         "update-named",
         lambda fr, x, y, starts: fr.dynamic_update_slice(x, y, starts, 2),
         [normal(("b", 2, "n", "d")), normal(("b", 2, "m", "d")), integers(("b",), 0, 2)],
         EXACT,
         sizes=[dict(zip("bnmd", s, strict=True)) for s in [(3, 9, 4, 5), (1, 2, 1, 1), (2, 5, 0, 3), (0, 4, 2, 2)]],
+        derivatives=2,
     )
     yield Case(
         "overwrite",

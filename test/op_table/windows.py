@@ -176,9 +176,18 @@ def cases():
         inputs[1] = inputs[1].bound()
         yield Case(f"conv-block-{dtype}", conv_block, inputs, PRODUCT, terms=45, launches=1)
     inputs = [normal(shape) for shape in ((4, 21), (6, 2, 4), (2, 3, 7, 8), (3, 1, 3, 2), (1, 2, 5, 6, 7))]
-    yield Case("conv-options", conv_options, [*inputs, normal((3, 2, 2, 3, 2))], PRODUCT, terms=24, launches=3)
+    yield Case(
+        "conv-options",
+        conv_options,
+        [*inputs, normal((3, 2, 2, 3, 2))],
+        PRODUCT,
+        terms=24,
+        launches=3,
+        derivatives=1,
+        gradient_terms=84,
+    )
     inputs = [normal(shape, f64) for shape in ((2, 3, 5), (3, 3, 2), (3,))]
-    yield Case("conv-degenerate", conv_degenerate, inputs, PRODUCT, terms=6)
+    yield Case("conv-degenerate", conv_degenerate, inputs, PRODUCT, terms=6, derivatives=1)
 
     sizes = [{"n": 2, "h": 7, "w": 10}, {"n": 1, "h": 1, "w": 1}, {"n": 0, "h": 4, "w": 3}]
     images = normal(("n", 3, "h", "w"))
