@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from ferrule.dialect.definition import INTS, Attribute, Operand, one_of
 from ferrule.dialect.diagnostics import Diagnostic
 from ferrule.dialect.expr import product
+from ferrule.dialect.scanning import Running
 from ferrule.dialect.tensor_op import FERRULE, TensorOp, require_axes, require_dtype, require_same_dtype
 from ferrule.dialect.types import FLOATS, NUMBERS, TensorType, format_shape, itemsize, sizes_agree
-from ferrule.dialect.values import Cotangents, Value, apply, dot, inverse, where
+from ferrule.dialect.values import Cotangents, Value, dot, inverse, where
 
 _Axes = tuple[Sequence[int], Sequence[int], Sequence[int]]  # A factor's batch, free and contracting axes.
 
@@ -19,9 +20,7 @@ def _product_of_others(x: Value, axes: Sequence[int]) -> Value:
     kept = x.type.other_axes(axes)
     moved = x.transpose(order := [*kept, *axes])
     rows = moved.reshape([*x.type.sizes(kept), product(x.type.sizes(axes))])
-    before, after = (
-        apply("scan", x=rows, kind="prod", axis=len(kept), exclusive=True, reverse=back) for back in (False, True)
-    )
+    before, after = (Running(len(kept), exclusive=True, reverse=back).scan("prod", rows) for back in (False, True))
     return (before * after).reshape(moved.shape).transpose(inverse(order))
 
 
