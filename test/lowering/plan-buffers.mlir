@@ -30,14 +30,15 @@ func.func @keeps_a_live_temporary(%a: !t, %b: !t, %c: !t) -> !t {
   return %3 : !t
 }
 
-// The second product reads each element of the first only where it writes its own.
+// The second kernel reads each element of the first only where it writes its own.
 // CHECK-LABEL: func.func @overwrites_a_dying_temporary
 // CHECK-NEXT: ferrule.buffers = ["temporary 0"]
 // CHECK-NEXT: ferrule.buffers = ["temporary 0"]
 // CHECK-NEXT: ferrule.buffers = ["output 0"]
 func.func @overwrites_a_dying_temporary(%a: !t, %b: !t, %c: !t) -> !t {
   %0 = linalg.matmul ins(%a, %b : !t, !t) outs(%c : !t) -> !t
-  %1 = linalg.matmul ins(%b, %b : !t, !t) outs(%0 : !t) -> !t
+  %product = linalg.matmul ins(%b, %b : !t, !t) outs(%c : !t) -> !t
+  %1 = arith.addf %product, %0 : !t
   %2 = linalg.matmul ins(%1, %b : !t, !t) outs(%c : !t) -> !t
   return %2 : !t
 }
