@@ -76,8 +76,7 @@ class Optimizer(ABC):
         is_traced = active_trace.get() is not None
         with at_user_line():
             leaves, structure = flatten(params)
-            forms = [] if is_traced else [describe(leaf) for leaf in leaves]
-        forms = forms or [(x.shape, x.dtype) for x in map(as_array, leaves)]
+            forms = [(x.shape, x.dtype) if isinstance(x, Tracer) else describe(x) for x in leaves]
         target = None if is_traced else next((leaf.target for leaf in leaves if isinstance(leaf, Array)), None)
         slots = {name: unflatten(structure, [zeros(*form, target) for form in forms]) for name in self._slots}
         return {"step": zeros((), "int32", target), **slots}

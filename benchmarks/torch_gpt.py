@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import torch.nn.functional as F
+from torch import Tensor
 
 from benchmarks.row import Function
 from examples.gpt import NORM_EPS
-
-Tensor = torch.Tensor
 
 
 def _norm(x: Tensor, affine: Any) -> Tensor:
@@ -40,7 +38,7 @@ def gpt_loss(heads: int, prepare: Callable[[Function], Function] = lambda part: 
 
     A part ends after the next one's norm, where a product ends the kernel anyway, so no fusion is lost.
     """
-    embed, run_layer, head = map(prepare, (_embed, _layer, _head))
+    embed, run_layer, head = prepare(_embed), prepare(_layer), prepare(_head)
 
     def loss(params: Any, ids: Tensor, targets: Tensor) -> Tensor:
         norms = [*(layer["attention_norm"] for layer in params["layers"]), params["output_norm"]]
