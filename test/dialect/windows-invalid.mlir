@@ -51,3 +51,48 @@ func.func @window_too_large(%a0: tensor<8xf32>) {
     : (tensor<8xf32>) -> tensor<0xf32>
   return
 }
+
+// -----
+
+func.func @too_many_margins(%a0: tensor<8xf32>) {
+  // expected-error @below {{needs a margin for each sliding axis or for none, not [1, 1] and []}}
+  %0 = "ferrule.reduce_window"(%a0) {kind = "sum", window = array<i64: 2>, strides = array<i64: 1>, dilations = array<i64: 1>, lows = array<i64: 1, 1>}
+    : (tensor<8xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @negative_margin(%a0: tensor<8xf32>) {
+  // expected-error @below {{needs margins that are not negative, not [-1] and []}}
+  %0 = "ferrule.reduce_window"(%a0) {kind = "sum", window = array<i64: 2>, strides = array<i64: 1>, dilations = array<i64: 1>, lows = array<i64: -1>}
+    : (tensor<8xf32>) -> tensor<6xf32>
+  return
+}
+
+// -----
+
+func.func @other_rank(%a0: tensor<1x1x2x8xf32>, %a1: tensor<1x4x7xf32>) {
+  // expected-error @below {{needs operands of rank 4}}
+  %0 = "ferrule.filter_gradient"(%a0, %a1) {window = array<i64: 2>, strides = array<i64: 1>, dilations = array<i64: 1>}
+    : (tensor<1x1x2x8xf32>, tensor<1x4x7xf32>) -> tensor<1x4x2x2xf32>
+  return
+}
+
+// -----
+
+func.func @other_count(%a0: tensor<3xf32>) {
+  // expected-error @below {{needs values of shape [4], not float32[3]}}
+  %0 = "ferrule.spread_window"(%a0) {window = array<i64: 2>, strides = array<i64: 2>, dilations = array<i64: 1>, operandSegmentSizes = array<i32: 1, 0, 0>}
+    : (tensor<3xf32>) -> tensor<8xf32>
+  return
+}
+
+// -----
+
+func.func @too_many_places(%a0: tensor<2147483648xf32>) {
+  // expected-error @below {{can number fewer than 2^31 places, not 2147483648}}
+  %0 = "ferrule.locate_peaks"(%a0, %a0) {window = array<i64: 1>, strides = array<i64: 1>, dilations = array<i64: 1>}
+    : (tensor<2147483648xf32>, tensor<2147483648xf32>) -> tensor<2147483648xi32>
+  return
+}

@@ -26,3 +26,27 @@ func.func @reduce_window(%x: tensor<2x9xui32>) -> tensor<2x4xui32> {
     : (tensor<2x9xui32>) -> tensor<2x4xui32>
   return %0 : tensor<2x4xui32>
 }
+
+// Four images are too few to fill a device, so each is also cut into bands of 1024 positions.
+// CHECK-LABEL: func.func @filter_gradient
+// CHECK: linalg.generic
+// CHECK-SAME: outs(%{{.*}} : tensor<4x8x1x5x3x2xf32>)
+// CHECK: linalg.generic
+// CHECK-SAME: ["reduction", "reduction", "parallel",
+func.func @filter_gradient(%x: tensor<4x1x3x8193xf32>, %y: tensor<4x1x5x8192xf32>) -> tensor<1x5x3x2xf32> {
+  %0 = "ferrule.filter_gradient"(%x, %y) {window = array<i64: 2>, strides = array<i64: 1>, dilations = array<i64: 1>}
+    : (tensor<4x1x3x8193xf32>, tensor<4x1x5x8192xf32>) -> tensor<1x5x3x2xf32>
+  return %0 : tensor<1x5x3x2xf32>
+}
+
+// An element reads only the two windows that can hold it.
+// CHECK-LABEL: func.func @spread_window
+// CHECK: %[[OVERLAP:.*]] = tensor.empty() : tensor<2xf32>
+// CHECK: linalg.generic
+// CHECK-SAME: d0 floordiv 2
+// CHECK-SAME: ins(%{{.*}}, %[[OVERLAP]]
+func.func @spread_window(%y: tensor<4xf32>) -> tensor<9xf32> {
+  %0 = "ferrule.spread_window"(%y) {window = array<i64: 3>, strides = array<i64: 2>, dilations = array<i64: 1>, operandSegmentSizes = array<i32: 1, 0, 0>}
+    : (tensor<4xf32>) -> tensor<9xf32>
+  return %0 : tensor<9xf32>
+}

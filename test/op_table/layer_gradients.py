@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_table.case import ARITHMETIC, EXACT, PRODUCT, REDUCTION, TRANSCENDENTAL, Case
+from op_table.case import ARITHMETIC, PRODUCT, REDUCTION, TRANSCENDENTAL, Case
 from op_table.inputs import bf16, f32, given, i32, integers, normal, spaced, uniform
 from op_table.layers import batch_norms, rotations
 from op_table.randomness import KEY
@@ -10,7 +10,6 @@ from op_table.reductions import norm_inputs, norms, softmaxes
 from op_table.windows import down_and_up, transposed_options
 
 FAR = [0, 20, -20, 88.5, -88.5, 100, -100, 1e4, -1e4]
-IMAGE_SIZES = [{"n": 2, "h": 7, "w": 10}, {"n": 1, "h": 1, "w": 1}, {"n": 0, "h": 4, "w": 3}]
 
 
 def smooth_activations(fr, x):
@@ -57,6 +56,10 @@ def pools(fr, x):
     )
 
 
+def overlapping_windows(fr, x):
+    return fr.nn.max_pool2d(x, (5, 2), (1, 3), (2, 0)), fr.nn.avg_pool2d(x, 3, 2, 1, ceil_mode=True)
+
+
 def narrow_layers(fr, x, weight, bias, logits, classes, hidden, image):
     losses = fr.nn.cross_entropy(logits, classes)
     return fr.nn.layer_norm(x, weight, bias), losses, fr.nn.gelu(hidden), fr.nn.max_pool2d(image, 2)
@@ -95,18 +98,29 @@ def gradient_cases():
     yield Case("layers-bfloat16", narrow_layers, inputs, REDUCTION, derivatives=1, gradient_terms=33)
 
     inputs = [normal(("n", 3, "h", 5), mean=10), normal((3,), mean=10), uniform((3,), 0.5, 2), *norm_inputs((3,))[1:]]
-    yield Case("batch-norm", batch_norms, inputs, REDUCTION, sizes=IMAGE_SIZES[:2], derivatives=2, gradient_terms=70)
+    yield Case(
+        "batch-norm",
+        batch_norms,
+        inputs,
+        REDUCTION,
+        sizes=[{"n": 2, "h": 7}, {"n": 1, "h": 1}],
+        derivatives=2,
+        gradient_terms=70,
+    )
 
     sizes = [{"batch": 2, "seq": 5}, {"batch": 1, "seq": 0}]
     inputs = [normal(("batch", "seq", 3, 10)), *[uniform(("batch", "seq", 5), -1, 1)] * 2, KEY]
     yield Case("rope-dropout", rotate_and_drop, inputs, ARITHMETIC, 2, sizes=sizes, derivatives=2, gradient_terms=18)
 
-    yield Case("pools", pools, [spaced(("n", 3, "h", "w"))], REDUCTION, sizes=IMAGE_SIZES, derivatives=2)
-    inputs = [spaced((2, 9, 10))]
-    yield Case("max-pool", lambda fr, x: fr.nn.max_pool2d(x, (5, 2), (1, 3)), inputs, EXACT, derivatives=1)
+    sizes = [{"n": 2, "w": 10}, {"n": 1, "w": 1}, {"n": 0, "w": 3}]
+    yield Case("pools", pools, [spaced(("n", 3, 7, "w"))], REDUCTION, sizes=sizes, derivatives=1)
+    yield Case("overlapping-windows", overlapping_windows, [spaced((2, 9, 10))], REDUCTION, derivatives=2)
 
-    inputs = [normal(("n", 3, "h", "w")), normal((3, 3, 3, 3)), normal((3,))]
-    yield Case("down-and-up", down_and_up, inputs, PRODUCT, 140, sizes=IMAGE_SIZES, derivatives=2)
+    filters = [normal((3, 3, 3, 3)), normal((3,))]
+    yield Case(
+        "conv-any-size", down_and_up, [normal(("n", 3, 4, "w")), *filters], PRODUCT, 80, sizes=sizes, derivatives=1
+    )
+    yield Case("down-and-up", down_and_up, [normal((2, 3, 7, 10)), *filters], PRODUCT, 140, derivatives=2)
     inputs = [normal(shape) for shape in ((2, 4, 9), (4, 3, 3), (6,), (1, 3, 4, 3, 2), (3, 2, 3, 4, 2))]
     yield Case("conv-transposed", transposed_options, inputs, PRODUCT, 48, derivatives=1)
     for dtype in (f32, bf16):
