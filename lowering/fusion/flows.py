@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict, deque
 from collections.abc import Hashable
+from itertools import pairwise
 
 SOURCE, SINK = "source", "sink"
 
@@ -19,9 +20,10 @@ class Network:
     def sink_side(self) -> set[Hashable]:
         """The vertices beyond the minimum cut that lies nearest to the sink."""
         while SOURCE in (following := self._ways_to_sink()):
-            path, vertex = list[tuple[Hashable, Hashable]](), SOURCE
-            while vertex != SINK:
-                path.append((vertex, vertex := following[vertex]))
+            way: list[Hashable] = [SOURCE]
+            while way[-1] != SINK:
+                way.append(following[way[-1]])
+            path = list(pairwise(way))
             amount = min(self._room[start][end] for start, end in path)
             for start, end in path:
                 self._room[start][end] -= amount

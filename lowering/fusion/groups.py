@@ -25,6 +25,7 @@ SIBLING_PRODUCT_LIMIT = 3  # Their accumulators share one workgroup's registers.
 SIBLING_SEARCH_LIMIT = 8
 EPILOGUE_LIMIT, COSTLY_EPILOGUE_LIMIT = 9, 2  # In results of the function.
 HUGE_TENSOR, FEW_LOOKUPS = 1 << 24, 1 << 16  # In elements.
+TINY_DOMAIN, GUEST_LIMIT, MANY_BUFFERS = 1 << 14, 2, 64  # Such work costs less than its launch.
 REDUCTION_LIMIT = 8  # Each one is unrolled, and drivers take very long to load a kernel with dozens.
 
 
@@ -36,6 +37,7 @@ class Group:
     placed: dict[ir.Value, Index] = field(default_factory=dict)
     roots: set[ir.Value] = field(default_factory=set)  # The large arguments and anchors that it starts from.
     is_closed: bool = False  # Nothing more may join it.
+    guests: int = 0  # How many unrelated pieces of work share its launch.
     is_read: bool = False  # A later group starts from its values.
     known_in_reach: set[Read] = field(default_factory=set)
 
@@ -43,8 +45,9 @@ class Group:
 class Grouping:
     """Nothing fuses across the point just before each node in `breaks`."""
 
-    def __init__(self, flow: Dataflow, breaks: Collection[Node] = ()) -> None:
+    def __init__(self, flow: Dataflow, breaks: Collection[Node] = (), max_buffers: int | None = None) -> None:
         self.flow = flow
+        self.has_spare_buffers = max_buffers is not None and max_buffers >= MANY_BUFFERS
         self.pinned: set[ir.Value] = set()  # What must be in memory, and is never recomputed.
         self.groups: list[Group] = []
         self.homes: dict[ir.Value, Group] = {}
@@ -256,13 +259,18 @@ class Grouping:
         return False
 
     def _group_for(self, node: Node, domain: Domain, accepts: Callable[[Group], bool]) -> Group:
-        """A group with this domain that the node depends on or shares data with, or else a new one."""
+        """A group with this domain that the node depends on or shares data with, any if it is tiny, or a new one."""
         latest, roots = self._latest(node), self._roots(node)
+        # A mere copy stays by itself, where the buffer plan may find that it needs no launch at all.
+        may_visit = self.has_spare_buffers and not node.is_view
+        is_tiny = may_visit and domain.points.is_constant and domain.points.constant <= TINY_DOMAIN
         for group in [*filter(None, [latest]), *self.groups[: -SIBLING_SEARCH_LIMIT - 1 : -1]]:
             if not self._is_open(group) or group.domain != domain or group.order[0] != self._varies(node):
                 continue
             is_related = group is latest or domain.kind not in ("map", "reduce") or not roots.isdisjoint(group.roots)
-            if is_related and (latest is None or latest.order <= group.order) and accepts(group):
+            is_welcome = is_related or (is_tiny and group.guests < GUEST_LIMIT and not self._only_copies(group))
+            if is_welcome and (latest is None or latest.order <= group.order) and accepts(group):
+                group.guests += not is_related
                 break
         else:
             self.groups.append(group := Group(domain, (self._varies(node), len(self.groups))))
@@ -270,6 +278,9 @@ class Grouping:
         for source in self._sources(node):
             source.is_read |= source is not group
         return group
+
+    def _only_copies(self, group: Group) -> bool:
+        return all(self.flow.producers[value].is_view for value in group.placed)
 
     def _give_home(self, value: ir.Value) -> None:
         node = self.flow.producers.get(value)

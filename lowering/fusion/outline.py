@@ -45,7 +45,7 @@ def fuse(module: ir.Module) -> None:
         _read_through_transposes(flow)
         with entry.location:
             flow, breaks = Dataflow(entry), set[Node]()
-            while crowded := (outliner := _Outliner(Grouping(flow, breaks), outlined)).crowded_points(limit):
+            while crowded := (outliner := _Outliner(Grouping(flow, breaks, limit), outlined)).crowded_points(limit):
                 if crowded <= breaks:
                     first = min(crowded, key=flow.nodes.index)
                     raise Diagnostic.at(first.op, f"needs more than the {limit} buffers that one kernel can have")

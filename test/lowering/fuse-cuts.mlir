@@ -86,3 +86,16 @@ func.func @counter(%count: tensor<f32>, %a: !t) -> (tensor<f32>, !t) {
   %2 = arith.divf %a, %1 : !t
   return %0, %2 : tensor<f32>, !t
 }
+
+// -----
+
+// Tiny maps share a launch, although they share no data.
+// CHECK-LABEL: func.func @tiny_maps
+// CHECK-NEXT: %{{[a-z0-9_]+}}:2 = call @map
+// CHECK-NEXT: return
+!t = tensor<64xf32>
+func.func @tiny_maps(%a: !t, %b: !t) -> (!t, !t) {
+  %0 = math.exp %a : !t
+  %1 = arith.negf %b : !t
+  return %0, %1 : !t, !t
+}

@@ -1,5 +1,6 @@
 """What a training step keeps in memory, counted in activations."""
 
+import numpy as np
 import pytest
 
 import ferrule as fr
@@ -39,3 +40,11 @@ def test_gradient_of_the_logits_replaces_them():
 
     specs = fr.spec((16, classes), fr.float32), fr.spec((ROWS, 16), fr.float32), fr.spec((ROWS,), fr.int32)
     assert temporary_bytes(fr.value_and_grad(loss), *specs) < 1.25 * ROWS * classes * 4
+
+
+def test_update_after_a_reduction_works_in_place(target):
+    step = fr.jit(lambda p, m, x: (p - (moved := m + x.sum(1)), moved), donate=("p", "m"))
+    p, m, x = np.arange(300, dtype=np.float32), np.ones(300, np.float32), np.ones((300, 2000), np.float32)
+    executable = fr.compile(fr.trace(step, p, m, x), target=target)
+    assert len(executable.launches) == 1
+    np.testing.assert_array_equal([np.asarray(each) for each in executable(p, m, x)], [p - 2001, m + 2000])
