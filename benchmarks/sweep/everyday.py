@@ -58,7 +58,7 @@ def converting(ours: Callable[..., Any], theirs: Callable[..., Any]) -> Callable
     def make(rows: int, columns: int) -> Work:
         x, shape = _sparse_matrix(rows, columns).to_sparse_csr(), (rows, columns)
         return Work(
-            lambda *parts: ours(fr.sparse.CSR(*parts, shape)),
+            lambda data, indices, indptr: ours(fr.sparse.CSR(data, indices, indptr, shape)),
             lambda data, indices, indptr: theirs(
                 torch.sparse_csr_tensor(indptr, indices, data, shape, device=x.device)
             ),

@@ -30,8 +30,8 @@ def along(function, point, direction):
     def at(steps):
         return function([x + steps * STEP * direction[i] if i in direction else x for i, x in enumerate(point)])
 
-    def change(after, before):  # A result that stays NaN, as the mean of nothing does, must not hide the others.
-        return np.where(np.isnan(after) & np.isnan(before), 0, after - before)
+    def change(after, before):  # A result that stays infinite or NaN must not hide the others.
+        return np.where((after == before) | np.isnan(after) & np.isnan(before), 0, after - before)
 
     differences = [[each * weight / STEP for each in map(change, at(n), at(-n))] for n, weight in STENCIL.items()]
     return [sum(parts) for parts in zip(*differences, strict=True)]

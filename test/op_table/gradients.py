@@ -13,7 +13,7 @@ WITH_EMPTY = [*RAGGED, {"m": 0, "n": 2}, {"m": 2, "n": 0}]
 
 
 def arithmetic(fr, x, y, positive):
-    return x + y, x - y, x * y, x / positive, -x, fr.square(y), fr.reciprocal(positive), x[:1] * y[..., :1]
+    return x + y, x - y, x * y, x / positive, -x, fr.square(y), fr.reciprocal(positive), x[:, None] * y[:, None]
 
 
 def functions(fr, x, positive):
@@ -52,7 +52,7 @@ def selections(fr, x):
 
 def scans(fr, x, factors):
     products = fr.cumprod(factors, 1), fr.cumprod(factors, 0, exclusive=True, reverse=True)
-    return *both_ways(fr, x), *products, fr.logcumsumexp(x, 1), fr.logcumsumexp(x, 0, exclusive=True, reverse=True)[:-1]
+    return *both_ways(fr, x), *products, fr.logcumsumexp(x, 1), fr.logcumsumexp(x, 0, exclusive=True, reverse=True)
 
 
 def products(fr, a, b, vector, left, right):

@@ -112,7 +112,7 @@ def gradient_cases():
     inputs = [normal(("batch", "seq", 3, 10)), *[uniform(("batch", "seq", 5), -1, 1)] * 2, KEY]
     yield Case("rope-dropout", rotate_and_drop, inputs, ARITHMETIC, 2, sizes=sizes, derivatives=2, gradient_terms=18)
 
-    sizes = [{"n": 2, "w": 10}, {"n": 1, "w": 1}, {"n": 0, "w": 3}]
+    sizes = [{"n": 2, "w": 10}, {"n": 1, "w": 2}, {"n": 0, "w": 3}]
     yield Case("pools", pools, [spaced(("n", 3, 7, "w"))], REDUCTION, sizes=sizes, derivatives=1)
     yield Case("overlapping-windows", overlapping_windows, [spaced((2, 9, 10))], REDUCTION, derivatives=2)
 
