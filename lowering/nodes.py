@@ -8,14 +8,14 @@ from functools import cached_property
 
 from mlir import ir
 
-from ferrule.dialect.expr import ONE, ZERO, Expr, delinearize, linearize
+from ferrule.dialect.expr import ONE, ZERO, Expr, delinearize, linearize, product
 from ferrule.lowering.functions import Shape
 
 Index = tuple[Expr, ...]
 Read = tuple[ir.Value, Index | None]  # No index: the data decides which element is read.
 Guard = tuple[Expr, Expr]  # Holds where the first is not negative and is below the second.
 
-BARRIER = "ferrule.barrier"  # On an identity generic: no later op shares a kernel with an earlier one.
+BARRIER = "ferrule.barrier"  # On a cast or an identity generic: no later op shares a kernel with an earlier one.
 TRANSCENDENTAL_COST = 10
 # Commutative and associative (for floats, up to rounding), so a reduction by one of them may run in parallel.
 COMBINERS = (
@@ -75,6 +75,21 @@ class Scalar(Node):
         return [(value, None if isinstance(value.type, ir.ShapedType) else ()) for value in self.inputs]
 
 
+def regrouped(index: Index, shape: Shape, other: Shape) -> Index:
+    """The same element's index in another shape.
+
+    Runs of axes with equal counts are converted apart, since dividing by a size such as `h + 1` does not simplify,
+    and each reshape would nest the whole index once more.
+    """
+    if all(len(size.terms) <= 1 and not size.quotients for size in shape):
+        return delinearize(linearize(index, shape), other)
+    for i in range(1, len(shape)):
+        for j in range(1, len(other)):
+            if product(shape[:i]) == product(other[:j]) and product(shape[i:]) == product(other[j:]):
+                return (*regrouped(index[:i], shape[:i], other[:j]), *regrouped(index[i:], shape[i:], other[j:]))
+    return delinearize(linearize(index, shape), other)
+
+
 class Reshape(Node):
     is_view = True
 
@@ -83,10 +98,10 @@ class Reshape(Node):
         self.source_shape = source_shape
 
     def reads(self, point: Index) -> list[Read]:
-        return [(self.inputs[0], delinearize(linearize(point, self.space), self.source_shape))]
+        return [(self.inputs[0], regrouped(point, self.space, self.source_shape))]
 
     def points_reading(self, operand: int, index: Index) -> list[Expr | None]:
-        return list(delinearize(linearize(index, self.source_shape), self.space))
+        return list(regrouped(index, self.source_shape, self.space))
 
 
 class Slice(Node):

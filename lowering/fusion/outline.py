@@ -19,8 +19,9 @@ from ferrule.lowering.functions import DIMS, HOST, REQUIRES, SHAPE, Shape
 from ferrule.lowering.fusion.cuts import is_reshaped_transpose, stored_values
 from ferrule.lowering.fusion.groups import MAX_BUFFERS, Group, Grouping
 from ferrule.lowering.fusion.sharing import SharedDispatches, named_sizes
-from ferrule.lowering.nodes import Generic, Node, Reshape, element_of
+from ferrule.lowering.nodes import BARRIER, Generic, Node, Reshape, element_of
 from ferrule.lowering.passes import register, run_upstream
+from ferrule.lowering.to_linalg.builders import map_elements
 
 
 def unfused_entries(module: ir.Module) -> list[ir.Operation]:
@@ -31,8 +32,19 @@ def unfused_entries(module: ir.Module) -> list[ir.Operation]:
 def generalize(module: ir.Module) -> None:
     """Rewrite named linalg ops, and arithmetic on whole tensors, as `linalg.generic`."""
     for entry in unfused_entries(module):
+        for cast in [op for op in walk(entry) if op.name == "tensor.cast" and BARRIER in op.attributes]:
+            _keep_barrier(cast)
         run_upstream(entry, "convert-elementwise-to-linalg")
         run_upstream(entry, "linalg-generalize-named-ops")
+
+
+def _keep_barrier(cast: ir.Operation) -> None:
+    """Upstream's passes would fold the cast away, but leave a generic that copies."""
+    with ir.InsertionPoint(cast), cast.location:
+        copy = map_elements(list(cast.operands), element_of(cast.result), lambda x: x)
+    copy.owner.attributes[BARRIER] = ir.UnitAttr.get()
+    cast.result.replace_all_uses_with(copy)
+    cast.erase()
 
 
 @register("ferrule-fuse")

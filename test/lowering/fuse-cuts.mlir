@@ -43,14 +43,9 @@ func.func @statistics_cross(%a: !t, %rows: tensor<64xf32>, %columns: tensor<96xf
 // CHECK-NEXT: %[[PRODUCT:[a-z0-9_]+]] = call @contract
 // CHECK-NEXT: call @map{{.*}}%[[PRODUCT]]
 !t = tensor<64x64xf32>
-#same = affine_map<(i, j) -> (i, j)>
 func.func @barrier(%a: !t, %b: !t) -> !t {
   %0 = linalg.matmul ins(%a, %b : !t, !t) outs(%a : !t) -> !t
-  %1 = linalg.generic {indexing_maps = [#same, #same], iterator_types = ["parallel", "parallel"]}
-      ins(%0 : !t) outs(%a : !t) attrs = {ferrule.barrier} {
-  ^bb0(%x: f32, %unused: f32):
-    linalg.yield %x : f32
-  } -> !t
+  %1 = tensor.cast %0 {ferrule.barrier} : !t to !t
   %2 = math.exp %1 : !t
   return %2 : !t
 }
