@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+from bisect import bisect
+from dataclasses import dataclass
+
 from mlir import ir
 
 from ferrule.dialect.definition import INT, STRING, Codec, list_of, walk
 from ferrule.dialect.expr import Expr, product
 from ferrule.lowering import functions
 from ferrule.lowering.cleanup import DONATE
+from ferrule.lowering.domain import typical
 from ferrule.lowering.functions import HOST, SHAPE, SIZE, WEIGHT
 from ferrule.lowering.fusion.sharing import SharedDispatches
 from ferrule.lowering.passes import register
@@ -20,6 +24,15 @@ REUSES = "ferrule.reuses"  # On a host function's result: the donated argument i
 IS_FREE = "ferrule.free"  # On a call that would copy a buffer onto itself, and so is not launched.
 
 Slot = tuple[str, int]
+
+
+@dataclass(eq=False)
+class _Life:
+    """The steps during which some bytes are needed."""
+
+    size: Expr
+    first: int
+    last: int
 
 
 def _decode_slot(attribute: ir.Attribute) -> Slot:
@@ -60,9 +73,8 @@ def _plan(host: ir.Operation, storage: Storage, dispatches: dict[str, ir.Operati
     places: dict[ir.Value, Slot] = {argument: ("input", i) for i, argument in enumerate(inputs)}
     places |= {storage.origin(value): ("output", i) for i, value in enumerate(storage.returned)}
     changing = {*places, *(storage.origin(v) for call in calls for v in call.results if storage.origin(v) != v)}
-    temporaries: list[list[Expr]] = []
     prepared: list[Expr] = []
-    occupants: dict[int, ir.Value] = {}
+    lives: dict[ir.Value, _Life] = {}
     for step, call in enumerate(calls):
         origins = [storage.origin(result) for result in call.results]
         runs_once = (
@@ -70,30 +82,37 @@ def _plan(host: ir.Operation, storage: Storage, dispatches: dict[str, ir.Operati
             and changing.isdisjoint(origins)
             and _is_same_in_every_call(dispatches[callee_name(call)])
         )
-        ending = {value: slot for slot, value in occupants.items() if last_use[value] == step}
-        for position, result in [pair for pair in enumerate(origins) if pair[1] not in places]:
+        ending = {
+            origin for origin in map(storage.origin, call.operands) if origin in lives and last_use[origin] == step
+        }
+        for position, result in enumerate(origins):
+            if result in places or result in lives:
+                continue
             size = product(storage.layout(result))
             if runs_once:
                 places[result] = "prepared", len(prepared)
                 prepared.append(size)
                 fixed.add(result)
+            elif ending and (replaced := [value for value in storage.replaceable(call, position) if value in ending]):
+                ending.remove(replaced[0])
+                lives[result] = lives[replaced[0]]
+                lives[result].last = last_use[result]
             else:
-                replaced = [value for value in storage.replaceable(call, position) if value in ending] if ending else []
-                free = [ending.pop(value) for value in replaced[:1]]
-                free = free or [slot for slot, value in occupants.items() if last_use[value] < step]
-                slot = min(free, key=lambda s: _misfit(temporaries[s], size), default=len(temporaries))
-                if slot == len(temporaries):
-                    temporaries.append([])
-                temporaries[slot] = _largest([*temporaries[slot], size])
-                occupants[slot], places[result] = result, ("temporary", slot)
-        call.attributes[BUFFERS] = SLOTS.encode([places[origin] for origin in origins])
+                lives[result] = _Life(size, step, last_use[result])
+    temporaries = _share(list(dict.fromkeys(lives.values())))
+    numbers = {life: number for number, sharing in enumerate(temporaries) for life in sharing}
+    places |= {value: ("temporary", numbers[life]) for value, life in lives.items()}
+    for call in calls:
+        call.attributes[BUFFERS] = SLOTS.encode([places[storage.origin(result)] for result in call.results])
     for call in storage.free_calls:
         call.attributes[IS_FREE] = ir.UnitAttr.get()
     results = functions.slot_attributes(host, results=True)
     for position, donor in storage.donors.items():
         results[position][REUSES] = INT.encode(ir.BlockArgument(donor).arg_number)
     host.attributes["res_attrs"] = functions.encode_slots(results)
-    host.attributes[TEMPORARIES] = TEMPORARY_SIZES.encode(temporaries)
+    host.attributes[TEMPORARIES] = TEMPORARY_SIZES.encode(
+        [_largest([life.size for life in each]) for each in temporaries]
+    )
     host.attributes[PREPARED] = PREPARED_SIZES.encode(prepared)
 
 
@@ -107,11 +126,17 @@ def _largest(sizes: list[Expr]) -> list[Expr]:
     return [a for a in distinct if not any(a != b and (b - a).is_non_negative() for b in distinct)]
 
 
-def _misfit(held: list[Expr], wanted: Expr) -> tuple[int, int]:
-    """How much a temporary would grow, then how much of it would go unused, at a typical value of each name."""
-
-    def typical(size: Expr) -> int:
-        return size.substitute(dict.fromkeys(size.names, 128)).constant
-
-    spare = max(map(typical, held)) - typical(wanted)
-    return max(-spare, 0), spare
+def _share(lives: list[_Life]) -> list[list[_Life]]:
+    """Group lives that never overlap. The largest choose first, so that no small one keeps a large one out."""
+    temporaries: list[list[_Life]] = []
+    for life in sorted(lives, key=lambda life: -typical(life.size)):
+        for sharing in reversed(temporaries):
+            place = bisect(sharing, life.first, key=lambda other: other.first)
+            if all(
+                other.last < life.first or life.last < other.first for other in sharing[max(place - 1, 0) : place + 1]
+            ):
+                sharing.insert(place, life)
+                break
+        else:
+            temporaries.append([life])
+    return sorted(temporaries, key=lambda sharing: sharing[0].first)

@@ -14,6 +14,7 @@ from ferrule.lowering.nodes import Generic, Index, Node
 
 # No dimension name can begin with "#".
 BATCH, ROW, COLUMN, DEPTH = "#batch", "#row", "#column", "#depth"
+TYPICAL_SIZE = 128
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,11 @@ class Domain:
     def coordinates(self) -> Index:
         extents = self.batch, self.rows, self.columns, self.depth
         return tuple(map(Expr.variable, (BATCH, ROW, COLUMN, DEPTH), extents))
+
+
+def typical(size: Expr) -> int:
+    """What to reckon with when comparing sizes that may be known only at the call."""
+    return size.substitute(dict.fromkeys(size.names, TYPICAL_SIZE)).constant
 
 
 def is_adjacent(position: Expr, name: str, step: Expr = ONE) -> bool:

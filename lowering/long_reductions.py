@@ -11,7 +11,7 @@ from mlir.dialects import linalg, tensor
 from ferrule.dialect.expr import Expr, product
 from ferrule.lowering.affine import materialize, to_affine_map
 from ferrule.lowering.dataflow import Dataflow
-from ferrule.lowering.domain import locate, natural_kind
+from ferrule.lowering.domain import locate, natural_kind, typical
 from ferrule.lowering.functions import Shape
 from ferrule.lowering.fusion.outline import unfused_entries
 from ferrule.lowering.kernels.reduce import identity
@@ -27,7 +27,6 @@ WORKGROUPS_PER_PROCESSOR = 4
 ADJACENT_ROWS = 32  # One workgroup takes so many rows when they lie side by side in memory.
 VECTOR = 8
 LEAST_DEPTH = 4096  # Of a product that is worth splitting, and so losing its epilogue.
-TYPICAL_SIZE = 128
 LAUNCH_CYCLES, MEMORY_BYTES_PER_CYCLE, PLAIN_MULTIPLY_ADDS_PER_CYCLE = 4000, 2000, 64
 PADDING_SLOWDOWN = 3  # A padded operand is no longer a plain load.
 
@@ -82,7 +81,7 @@ def _even_parts(node: Generic, most: int) -> list[int]:
 
 def _parts_of_product(node: Generic, target: Target) -> int:
     domain, _ = locate(node, "contract")
-    depth = domain.depth.substitute(dict.fromkeys(domain.depth.names, TYPICAL_SIZE)).constant
+    depth = typical(domain.depth)
     if not domain.points.is_constant or domain.points == 0 or depth < LEAST_DEPTH or target.max_threads == 1:
         return 1
     elements = list(map(element_of, node.inputs[:2]))

@@ -12,9 +12,8 @@ from collections.abc import Iterable
 
 from mlir import ir
 
-from ferrule.dialect.expr import Expr
 from ferrule.lowering.dataflow import Dataflow
-from ferrule.lowering.domain import natural_kind
+from ferrule.lowering.domain import natural_kind, typical
 from ferrule.lowering.fusion.flows import SINK, SOURCE, Network
 from ferrule.lowering.fusion.groups import Group, Grouping
 from ferrule.lowering.nodes import Generic, Insert, Node, Reshape, Slice, element_of
@@ -23,7 +22,6 @@ from ferrule.lowering.nodes import Generic, Insert, Node, Reshape, Slice, elemen
 MOVING, KEEPING, COMPUTING = 20, 5, 1
 REPEATED_COST_LIMIT = 64  # A reader that has taken over this much work takes no more, so chains of it stay short.
 SOURCE_LIMIT = 4
-TYPICAL_SIZE = 128
 _BYTES = {1: 1, 8: 1, 16: 2, 32: 4, 64: 8}
 
 
@@ -42,10 +40,6 @@ def is_reshaped_transpose(flow: Dataflow, node: Node) -> bool:
     users = [flow.producers.get(result) for use in node.results[0].uses for result in use.owner.results]
     keeps_last_axis = before != after and len(before) == len(after) and before[-1] == after[-1]
     return keeps_last_axis and any(isinstance(user, Reshape) for user in users)
-
-
-def _typical(size: Expr) -> int:
-    return size.substitute(dict.fromkeys(size.names, TYPICAL_SIZE)).constant
 
 
 def _reads_each_once(node: Node) -> bool:
@@ -71,7 +65,7 @@ class _Cuts:
                 self._find_sources(node)
 
     def _bytes(self, value: ir.Value) -> int:
-        return _typical(self.flow.elements(value)) * _BYTES.get(getattr(element_of(value), "width", 0), 16)
+        return typical(self.flow.elements(value)) * _BYTES.get(getattr(element_of(value), "width", 0), 16)
 
     def _inputs(self, node: Node) -> list[ir.Value]:
         return [value for value in dict.fromkeys(node.inputs) if value in self.flow.shapes]
@@ -185,9 +179,9 @@ class _Cuts:
         if node.is_view:
             return 0
         spared = (
-            0 if is_needed else _typical(self.flow.elements(value) if value in group.placed else group.domain.points)
+            0 if is_needed else typical(self.flow.elements(value) if value in group.placed else group.domain.points)
         )
-        return max(sum(_typical(reader.domain.points) for reader in readers) - spared, 0) * node.cost * COMPUTING
+        return max(sum(typical(reader.domain.points) for reader in readers) - spared, 0) * node.cost * COMPUTING
 
     def _is_better_stored(self, value: ir.Value) -> bool:
         node = self.flow.producers[value]
