@@ -14,6 +14,7 @@ from ferrule.lowering.fusion.groups import FROM_MEMORY, MAX_BUFFERS
 from ferrule.lowering.fusion.outline import unfused_entries
 from ferrule.lowering.nodes import Generic, element_of
 from ferrule.lowering.passes import register
+from ferrule.lowering.remaking import Remaker
 from ferrule.lowering.splitting import HAS_TERMS, split_terms, tensor_core_route
 from ferrule.lowering.target import Target
 from ferrule.lowering.values import Term
@@ -25,13 +26,13 @@ HUGE_OPERAND = 1 << 26
 
 @register("ferrule-prepare-operands", needs_target=True)
 def prepare_operands(module: ir.Module, target: Target) -> None:
-    """Keep computed operands of large products in memory, and split f32 weights into bf16 terms ahead of time."""
+    """Keep computed operands of large products in memory, but not for long, and split f32 ones into bf16 terms."""
     module.operation.attributes[MAX_BUFFERS] = INT.encode(target.max_buffers)
     if not target.has_tensor_cores:
         return
     for entry in unfused_entries(module):
         flow = Dataflow(entry)
-        replaced = []
+        replaced, remaker = [], Remaker(flow)
         for node in flow.nodes:
             if (
                 not node.is_anchor
@@ -44,6 +45,8 @@ def prepare_operands(module: ir.Module, target: Target) -> None:
             if is_large:
                 node.op.attributes[FROM_MEMORY] = ir.UnitAttr.get()
             if isinstance(node, Generic) and node.operand_count == 2:
+                for operand in (0, 1) if is_large else ():
+                    remaker.remake(node, operand)
                 route = tensor_core_route(list(map(element_of, node.inputs[:2])), element_of(node.results[0]))
                 is_weight = node.inputs[product_loops(node).right] in flow.fixed
                 is_reread = is_large and _reaches(domain.rows, MANY_ROWS) and not _would_raise_peak(domain)

@@ -9,8 +9,8 @@ ROWS, WIDTH, LAYERS = 4096, 256, 8
 ACTIVATION = ROWS * WIDTH * 2
 
 
-def temporary_bytes(function, *specs):
-    (entry,) = fr.compile(fr.trace(function, *specs), target="wgpu").program.entries
+def temporary_bytes(function, *specs, target="wgpu"):
+    (entry,) = fr.compile(fr.trace(function, *specs), target=target).program.entries
     return sum(map(max, entry.temporaries))
 
 
@@ -48,3 +48,16 @@ def test_update_after_a_reduction_works_in_place(target):
     executable = fr.compile(fr.trace(step, p, m, x), target=target)
     assert len(executable.launches) == 1
     np.testing.assert_array_equal([np.asarray(each) for each in executable(p, m, x)], [p - 2001, m + 2000])
+
+
+def test_large_products_do_not_keep_normalised_rows():
+    depth = 24
+
+    def loss(layers, x):
+        for weights in layers:
+            x = layer(x, *weights)
+        return fr.sum(x * x)
+
+    layers = [(fr.spec((WIDTH, WIDTH), fr.bfloat16), fr.spec((WIDTH,), fr.bfloat16))] * depth
+    specs = layers, fr.spec((ROWS, WIDTH), fr.bfloat16)
+    assert temporary_bytes(fr.grad(loss), *specs, target="cuda") <= 2.5 * depth * ACTIVATION
