@@ -104,6 +104,12 @@ def as_flag(value: Any, what: str) -> bool:
     return bool(value)
 
 
+def as_string(value: Any, what: str) -> str:
+    if not isinstance(value, str):
+        raise user_error(TypeError, f"{what} must be a string, not {value!r}")
+    return value
+
+
 def as_size(value: Any, what: str = "a size") -> Expr:
     return value.expr if isinstance(value, Dimension) else Expr.of(as_int(value, what))
 

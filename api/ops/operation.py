@@ -11,11 +11,11 @@ from mlir import ir
 
 from ferrule.context import active_trace, call_site, user_error
 from ferrule.creation import host_array
-from ferrule.dimension import as_flag, as_float, as_int, as_sequence
+from ferrule.dimension import as_flag, as_float, as_int, as_sequence, as_string
 from ferrule.jitting import Jitted
 from ferrule.tracer import Tracer
 
-_CHECKS_BY_ANNOTATION: dict[str, Callable[[Any, str], Any]] = {"bool": as_flag, "float": as_float}
+_CHECKS_BY_ANNOTATION: dict[str, Callable[[Any, str], Any]] = {"bool": as_flag, "float": as_float, "str": as_string}
 
 
 class _Immediate(Jitted):
@@ -33,8 +33,8 @@ class _Immediate(Jitted):
 def operation(*static: str, name: str | None = None) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """In a trace, the op's IR and errors get the user's line; outside one, it compiles and runs at once.
 
-    `static` lists the parameters that are not operands; those annotated `bool` or `float` are checked to be so.
-    `name` is what errors call it.
+    `static` lists the parameters that are not operands; those annotated `bool`, `float` or `str` are checked to be
+    so. `name` is what errors call it.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -7,7 +7,7 @@
 // CHECK: llvm.fneg
 // CHECK-NOT: module
 // CHECK: llvm.func @{{[-a-z0-9_]+}}(%{{[-a-z0-9_]+}}: !llvm.ptr, %{{[-a-z0-9_]+}}: !llvm.ptr, %{{[-a-z0-9_]+}}: i64, %{{[-a-z0-9_]+}}: i64)
-// CHECK: llvm.call @erf(
+// CHECK: llvm.call @cbrt(
 
 func.func @negate(%a: tensor<100xf32>) -> tensor<100xf32> {
   %0 = arith.negf %a : tensor<100xf32>
@@ -16,6 +16,6 @@ func.func @negate(%a: tensor<100xf32>) -> tensor<100xf32> {
 
 // What LLVM has no instruction for comes from the C library.
 func.func @library(%a: tensor<100xf64>) -> tensor<100xf64> {
-  %0 = math.erf %a : tensor<100xf64>
+  %0 = math.cbrt %a : tensor<100xf64>
   return %0 : tensor<100xf64>
 }
