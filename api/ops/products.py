@@ -195,6 +195,6 @@ def einsum(subscripts: str, *operands: Any) -> Tracer:
     It takes `...`, a label repeated in one operand (a diagonal) and an implicit result. Operands are multiplied in
     pairs, each time the pair that shrinks the data most.
     """
-    if not isinstance(subscripts, str) or not operands:
-        raise user_error(TypeError, "needs a string of subscripts, and then at least one array")
+    if not operands:
+        raise user_error(TypeError, "needs at least one array after the subscripts")
     return _contract(*_parse(subscripts, promote(*operands)))
