@@ -64,6 +64,9 @@ class ScanKernel(Kernel, kind="scan"):
         ((node, self.point),) = self.dispatch.anchors.items()
         assert isinstance(node, Scanning)
         self.node, self.op, self.element = node, node.scan, element_of(node.results[0])
+        self.stored_element = self.element
+        if schedule.threads == 1 and is_float(self.element) and self.op.kind in ("sum", "logsumexp"):
+            self.element = ir.F64Type.get()  # One thread's tiles are so short that a narrower carry would drift.
         if self.op.span % schedule.columns:
             raise Diagnostic.at(node.op, f"needs a schedule whose columns divide its span, not {schedule.columns}")
         self.combiner = COMBINERS[self.op.kind][is_float(self.element)] if self.op.kind in COMBINERS else None
@@ -83,7 +86,7 @@ class ScanKernel(Kernel, kind="scan"):
                 remaining = builder.scalar(self.column_tiles - first).apply("arith.minui", per_part)
                 count = builder.name(remaining.value, Expr.of(per_part + 1)) if per_part > 1 else ONE
                 per_row = Frame(self.row_axis(row_tile), Axis())
-                carry = self.values.tile(per_row, op.starts, self.node.on_axis(self.point, part))
+                carry = self.values.tile(per_row, op.starts, self.node.on_axis(self.point, part)).cast(self.element)
 
             def step(turn: Expr, carry: Term) -> list[Term]:
                 column_tile = builder.bind(first + (count - 1 - turn if op.reverse else turn), self.column_tiles)
@@ -92,7 +95,7 @@ class ScanKernel(Kernel, kind="scan"):
             builder.loop(count, [carry.broadcast((self.schedule.rows, 1))], step)
 
     def _scan_tile(self, frame: Frame, carry: Term) -> Term:
-        tile = self.builder.pad(frame, self.values.tile(frame, self.op.x, self.point), self.identity)
+        tile = self.builder.pad(frame, self.values.tile(frame, self.op.x, self.point).cast(self.element), self.identity)
         scan = ScanRows.create(
             [tile.value.type, carry.value.type],
             tile=tile.value,
@@ -105,6 +108,6 @@ class ScanKernel(Kernel, kind="scan"):
             a, b = map(Term, body.arguments)
             gpu.yield_([(a.apply(f"arith.{self.combiner}", b) if self.combiner else _log_add_exp(a, b)).value])
         scanned, carry = map(Term, scan.results)
-        self.values.hold(self.node, [scanned])
+        self.values.hold(self.node, [scanned.cast(self.stored_element)])
         self.values.store_results(frame, self.every_result)
         return carry

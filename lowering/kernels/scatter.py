@@ -73,7 +73,7 @@ class ScatterKernel(Kernel, kind="scatter"):
             indices = indices.convert("arith.index_cast", ir.IndexType.get()).broadcast((frame.rows.size, 1))
             updates = self.values.tile(frame, node.inputs[2], point).broadcast(frame.shape)
             builder.fault_unless(frame, (indices < builder.scalar(length)) | indices.equals(-1))
-            _, fields = builder._window(frame, position, [(looked_up, length)], (True, True))
+            _, fields = builder.window(frame, position, [(looked_up, length)], (True, True))
             ScatterRows.create([], tile=updates.value, buffer=self.values.outputs[0], indices=indices.value, **fields)
 
 

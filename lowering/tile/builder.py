@@ -110,7 +110,7 @@ class TileBuilder:
             scf.yield_([tile.value])
         return Term(branch.result)
 
-    def _window(
+    def window(
         self, frame: Frame, at: Expr, guards: Sequence[Guard] = (), spans: Sequence[bool] = (False, False)
     ) -> tuple[TileShape, dict[str, Any]]:
         """The shape and fields of a windowed op, along the axes that it `spans` or that its expressions depend on."""
@@ -130,7 +130,7 @@ class TileBuilder:
 
     def index(self, frame: Frame, expr: Expr) -> Term:
         if expr.names.isdisjoint(frame.looked_up):
-            shape, fields = self._window(frame, expr)
+            shape, fields = self.window(frame, expr)
             return Term(ops.Position.create([shaped(ir.IndexType.get(), shape)], **fields).result)
         return expr.fold(
             lambda variable: frame.looked_up.get(variable.name) or self.index(frame, Expr({(variable,): 1})),
@@ -143,7 +143,7 @@ class TileBuilder:
         spans = [axis.is_ragged and size > 1 for axis, size in axes]
         if not (any(spans) or frame.guards):
             return None
-        shape, fields = self._window(frame, ZERO, frame.guards, spans)
+        shape, fields = self.window(frame, ZERO, frame.guards, spans)
         return Term(ops.Inside.create([shaped(integer(1), shape)], **fields).result)
 
     def pad(self, frame: Frame, tile: Term, filler: float) -> Term:
@@ -155,19 +155,19 @@ class TileBuilder:
     def load(self, frame: Frame, buffer: ir.Value, position: Expr) -> Term:
         element = buffer.type.element_type
         if position.names.isdisjoint(frame.looked_up):
-            shape, fields = self._window(frame, position, frame.guards)
+            shape, fields = self.window(frame, position, frame.guards)
             return Term(ops.Load.create([shaped(element, shape)], buffer=buffer, **fields).result)
         # Leaving the stride in the map shows that the rows of a table are aligned.
         direct = position.substitute(dict.fromkeys(frame.looked_up, 0))
         stride = (position - direct).common_factor
         indices = self.index(frame, (position - direct) // stride)
         position = direct + Expr.variable(GATHERED) * stride
-        shape, fields = self._window(frame, position, frame.guards, [size > 1 for size in indices.shape])
+        shape, fields = self.window(frame, position, frame.guards, [size > 1 for size in indices.shape])
         indices = indices.broadcast(shape)
         return Term(ops.Gather.create([shaped(element, shape)], buffer=buffer, indices=indices.value, **fields).result)
 
     def store(self, frame: Frame, tile: Term, buffer: ir.Value, position: Expr) -> None:
-        shape, fields = self._window(frame, position, frame.guards, (True, True))
+        shape, fields = self.window(frame, position, frame.guards, (True, True))
         ops.Store.create([], tile=tile.broadcast(shape).value, buffer=buffer, **fields)
 
     def fault_unless(self, frame: Frame, holds: Term) -> None:
