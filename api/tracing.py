@@ -14,8 +14,8 @@ from ferrule.arguments import Argument, Parameters
 from ferrule.context import active_trace, at_user_line, call_site, user_error
 from ferrule.dialect.definition import STRING, new_context
 from ferrule.dialect.types import TensorType
-from ferrule.lowering.cleanup import DONATE, NESTING
-from ferrule.lowering.functions import DIMS, SHAPE, WEIGHT, create_function, encode_slots
+from ferrule.lowering.cleanup import DONATE
+from ferrule.lowering.functions import DIMS, NESTING, SHAPE, WEIGHT, create_function, encode_slots
 from ferrule.promotion import as_array
 from ferrule.runtime.tree import Structure, constant, encode_nesting, flatten, unflatten
 from ferrule.tracer import Trace, Tracer, Weight, supported_dtype

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
@@ -11,6 +12,9 @@ from ferrule.lowering.nodes import element_of
 from ferrule.lowering.tile.ops import Broadcast
 
 TileShape = tuple[int, ...]  # Empty for a scalar.
+
+VECTOR_BYTES = 16  # The widest access that one thread makes to memory.
+LOG2_E = math.log2(math.e)
 
 INTEGER_PREDICATES = ("eq", "ne", "slt", "sle", "sgt", "sge", "ult", "ule", "ugt", "uge")
 FLOAT_PREDICATES = (

@@ -15,15 +15,13 @@ from ferrule.dialect.expr import Expr
 from ferrule.dialect.types import dtype_name
 from ferrule.lowering import buffers, functions
 from ferrule.lowering.dataflow import CONDITIONS, Condition
-from ferrule.lowering.functions import GUARD, REQUIRES, SHAPE, SIZE, SKELETON, STANDS_IN_FOR, WEIGHT, Shape
+from ferrule.lowering.functions import GUARD, NESTING, REQUIRES, SHAPE, SIZE, SKELETON, STANDS_IN_FOR, WEIGHT, Shape
 from ferrule.lowering.target import Target
 from ferrule.lowering.tile.programs import EXTENTS, TILES
 from ferrule.lowering.to_linalg.signless import DTYPE
 from ferrule.runtime import plan
 from ferrule.targets.kernel import INDEX_32_LIMIT, LAUNCH, LAUNCH_SPEC, LaunchSpec
 from ferrule.targets.skeleton import SkeletonReader, plan_size
-
-NESTING = "ferrule.nesting"
 
 
 def _sizes(sizes: Shape) -> tuple[plan.Size, ...]:

@@ -6,6 +6,8 @@ those fails without it, where it would otherwise be skipped.
 
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 
 import pytest
@@ -54,3 +56,20 @@ def lacking():
 @pytest.fixture(scope="session")
 def find_program(lacking):
     return lambda name: shutil.which(name) or lacking(name, f"{name} is not on the PATH")
+
+
+@pytest.fixture(scope="module")
+def model_folder(example, lacking):
+    """The real weights for the test module's `example`."""
+    try:
+        return example.find_model(example.DEFAULT_MODEL, example.MODEL_FILES)
+    except OSError as reason:
+        lacking("hub", f"cannot fetch {example.DEFAULT_MODEL}: {reason}")
+
+
+@pytest.fixture
+def run_example(example):
+    def run(*arguments):
+        return subprocess.run([sys.executable, example.__file__, *map(str, arguments)], capture_output=True, text=True)
+
+    return run

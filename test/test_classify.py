@@ -1,7 +1,5 @@
 """The example's classifier, with the real weights, against logits that `timm` made."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +15,8 @@ with np.load(Path(__file__).parent / "Inputs" / "resnet-reference.npz") as refer
 
 
 @pytest.fixture(scope="module")
-def model_folder(lacking):
-    try:
-        return classify.find_model(classify.DEFAULT_MODEL, classify.MODEL_FILES)
-    except OSError as reason:
-        lacking("hub", f"cannot fetch {classify.DEFAULT_MODEL}: {reason}")
-
-
-def run_example(*arguments):
-    return subprocess.run([sys.executable, classify.__file__, *map(str, arguments)], capture_output=True, text=True)
+def example():
+    return classify
 
 
 def test_logits_agree_with_timm(model_folder, target):
@@ -33,7 +24,7 @@ def test_logits_agree_with_timm(model_folder, target):
     np.testing.assert_allclose(logits, LOGITS, rtol=0, atol=1e-3)
 
 
-def test_prints_the_likeliest_classes(model_folder, tmp_path):
+def test_prints_the_likeliest_classes(model_folder, tmp_path, run_example):
     Image.fromarray(PIXELS).save(tmp_path / "picture.png")
     done = run_example("--model", model_folder, tmp_path / "picture.png")
     assert done.returncode == 0, done.stderr
@@ -65,7 +56,7 @@ def test_reads_every_colour_mode(mode, stored, shown, tmp_path):
     assert classify.read_image(tmp_path / "flat.tiff").getcolors() == [(6, shown)]
 
 
-def test_refuses_a_file_that_is_no_image(tmp_path):
+def test_refuses_a_file_that_is_no_image(tmp_path, run_example):
     (path := tmp_path / "notes.png").write_text("not a picture")
     done = run_example(path)
     assert (done.returncode, done.stderr) == (1, f"classify.py: error: cannot identify image file '{path}'\n")

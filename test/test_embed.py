@@ -1,7 +1,5 @@
 """The example's encoder, with the real weights, against embeddings that `transformers` made."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import embed
@@ -10,15 +8,8 @@ import pytest
 
 
 @pytest.fixture(scope="module")
-def model_folder(lacking):
-    try:
-        return embed.find_model(embed.DEFAULT_MODEL, embed.MODEL_FILES)
-    except OSError as reason:
-        lacking("hub", f"cannot fetch {embed.DEFAULT_MODEL}: {reason}")
-
-
-def run_example(*arguments):
-    return subprocess.run([sys.executable, embed.__file__, *map(str, arguments)], capture_output=True, text=True)
+def example():
+    return embed
 
 
 def test_one_compiled_encoder_agrees_with_transformers_at_three_lengths(model_folder, target):
@@ -32,7 +23,7 @@ def test_one_compiled_encoder_agrees_with_transformers_at_three_lengths(model_fo
     assert len(lengths) == 3
 
 
-def test_ranks_the_closest_sentence_first(model_folder):
+def test_ranks_the_closest_sentence_first(model_folder, run_example):
     done = run_example("--model", model_folder, "A dog barks", "Interest rates rose", "The puppy is yapping")
     assert done.returncode == 0, done.stderr
     assert [line.split(maxsplit=1)[1] for line in done.stdout.splitlines()[2:]] == [
@@ -41,7 +32,7 @@ def test_ranks_the_closest_sentence_first(model_folder):
     ]
 
 
-def test_names_the_files_that_a_folder_lacks(tmp_path):
+def test_names_the_files_that_a_folder_lacks(tmp_path, run_example):
     done = run_example("--model", tmp_path)
     assert done.returncode == 1
     assert done.stderr == f"embed.py: error: {tmp_path} lacks config.json, model.safetensors, tokenizer.json\n"

@@ -16,10 +16,10 @@ from ferrule.dialect.expr import Expr
 from ferrule.lowering.domain import Domain, Whole, flatten_loops
 from ferrule.lowering.functions import Shape
 from ferrule.lowering.kernels.common import Kernel
-from ferrule.lowering.kernels.scores import LOG2_E, Scores, each_scored_tile
+from ferrule.lowering.kernels.scores import Scores, each_scored_tile
 from ferrule.lowering.nodes import Index, Node, element_of
 from ferrule.lowering.tile.builder import Frame
-from ferrule.lowering.values import Term, approximately
+from ferrule.lowering.values import LOG2_E, Term, approximately
 
 
 class Attend(Whole, op=Attention.name, kind="attention"):

@@ -12,10 +12,10 @@ from ferrule.lowering.domain import Domain
 from ferrule.lowering.functions import Shape
 from ferrule.lowering.kernels.attention import Attend
 from ferrule.lowering.kernels.common import Kernel
-from ferrule.lowering.kernels.scores import LOG2_E, Scores, each_scored_tile
+from ferrule.lowering.kernels.scores import Scores, each_scored_tile
 from ferrule.lowering.nodes import Index, Node, element_of
 from ferrule.lowering.tile.builder import Frame
-from ferrule.lowering.values import Term, approximately
+from ferrule.lowering.values import LOG2_E, Term, approximately
 
 
 class AttendBackward(Attend, op=AttentionGradient.name, kind="attention_gradient"):

@@ -15,7 +15,7 @@ from ferrule.lowering.kernels.common import Kernel
 from ferrule.lowering.kernels.exponentials import ShiftedSum, shifted_sum
 from ferrule.lowering.nodes import Generic, Node, element_of
 from ferrule.lowering.tile.builder import Axis, Frame
-from ferrule.lowering.values import Term, accumulator_type, approximately
+from ferrule.lowering.values import LOG2_E, Term, accumulator_type, approximately
 
 LARGEST_FLOAT = {32: (2 - 2.0**-23) * 2.0**127, 64: sys.float_info.max}
 Sweep = dict[Generic, ShiftedSum | None]
@@ -161,6 +161,6 @@ def _add_exponentials(total: Term, terms: Sequence[Term], was_largest: Term, lar
     shift = largest.clamp(-limit, limit)
 
     def exponential(x: Term) -> Term:
-        return ((x - shift) * math.log2(math.e)).apply("math.exp2", **approximately())
+        return ((x - shift) * LOG2_E).apply("math.exp2", **approximately())
 
     return total.fma(exponential(was_largest), _combine("addf", list(map(exponential, terms))))

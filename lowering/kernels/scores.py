@@ -23,7 +23,6 @@ from ferrule.lowering.tile.builder import Axis, Frame
 from ferrule.lowering.values import Term, integer, is_float
 
 FEATURE = "#feature"
-LOG2_E = math.log2(math.e)
 Rows = tuple[ir.Value, Index]  # An operand, and its index up to the last axis.
 
 

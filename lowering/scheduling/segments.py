@@ -8,9 +8,9 @@ from ferrule.lowering.dispatch import Dispatch
 from ferrule.lowering.kernels.segments import Segments
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.schedule import Schedule
-from ferrule.lowering.scheduling.sizing import VECTOR_BYTES, power_of_two, schedules
+from ferrule.lowering.scheduling.sizing import power_of_two, schedules
 from ferrule.lowering.target import Target
-from ferrule.lowering.values import byte_width
+from ferrule.lowering.values import VECTOR_BYTES, byte_width
 
 LINE_BYTES = 128  # The least that adjacent threads should read together.
 LOADS_IN_FLIGHT = 8  # In one thread.

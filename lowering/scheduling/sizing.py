@@ -11,9 +11,8 @@ from ferrule.lowering.domain import COLUMN, ROW, is_adjacent
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.schedule import Schedule
 from ferrule.lowering.target import Target
-from ferrule.lowering.values import byte_width
+from ferrule.lowering.values import VECTOR_BYTES, byte_width
 
-VECTOR_BYTES = 16
 CostModel = Callable[[Dispatch, Target], Schedule]
 COST_MODELS: dict[str, CostModel] = {}
 

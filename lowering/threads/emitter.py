@@ -20,8 +20,9 @@ from ferrule.lowering.threads.elementwise import Elementwise
 from ferrule.lowering.threads.exchange import Exchange
 from ferrule.lowering.threads.layout import Layout
 from ferrule.lowering.threads.machine import Machine
-from ferrule.lowering.threads.registers import AXES, GATHERED, Mover, Place, Registers, Window
+from ferrule.lowering.threads.registers import AXES, Mover, Place, Registers, Window
 from ferrule.lowering.tile import ops
+from ferrule.lowering.tile.builder import GATHERED
 from ferrule.lowering.values import Term, integer
 
 EARLY_LOAD_LIMIT = 256  # Bytes per thread. A larger staged tile is loaded as it is used, to spare the registers.

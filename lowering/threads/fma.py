@@ -13,9 +13,8 @@ from ferrule.dialect.expr import Expr
 from ferrule.lowering.nodes import element_of
 from ferrule.lowering.threads.emitter import Emitter, shape_of
 from ferrule.lowering.threads.layout import Layout, blocked, for_copying
-from ferrule.lowering.threads.registers import VECTOR_BYTES
 from ferrule.lowering.tile import ops
-from ferrule.lowering.values import Term, byte_width
+from ferrule.lowering.values import VECTOR_BYTES, Term, byte_width
 
 ROW_PADDING = 4  # Spreads a transposing write over the banks, and keeps vectors aligned.
 UNROLLED_STEPS = 4

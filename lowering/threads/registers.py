@@ -15,12 +15,11 @@ from ferrule.lowering.nodes import Guard
 from ferrule.lowering.threads.layout import Layout
 from ferrule.lowering.threads.machine import Machine
 from ferrule.lowering.threads.packing import Packer
-from ferrule.lowering.values import TileShape, byte_width, create, integer, when
+from ferrule.lowering.tile.builder import GATHERED
+from ferrule.lowering.values import VECTOR_BYTES, TileShape, byte_width, create, integer, when
 
 Place = tuple[int, int]  # Offsets from the first row and column that the thread holds.
-VECTOR_BYTES = 16
 AXES = "#at_row", "#at_column"
-GATHERED = "#gathered"
 
 
 class Registers:

@@ -10,9 +10,9 @@ from mlir import ir
 
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.threads.emitter import EXTRA_EMITTERS, Emitter
-from ferrule.lowering.threads.registers import VECTOR_BYTES, Place
+from ferrule.lowering.threads.registers import Place
 from ferrule.lowering.tile.ordering import ScanRows
-from ferrule.lowering.values import Term, byte_width
+from ferrule.lowering.values import VECTOR_BYTES, Term, byte_width
 
 SHARED_FAN_IN = 8
 

@@ -19,9 +19,9 @@ from ferrule.lowering.nodes import element_of
 from ferrule.lowering.scheduling.sizing import power_of_two
 from ferrule.lowering.threads.emitter import Emitter, operations, shape_of
 from ferrule.lowering.threads.layout import Layout, for_copying
-from ferrule.lowering.threads.registers import VECTOR_BYTES, Registers, Window
+from ferrule.lowering.threads.registers import Registers, Window
 from ferrule.lowering.tile import ops
-from ferrule.lowering.values import Term, byte_width, integer, is_narrow_float
+from ferrule.lowering.values import VECTOR_BYTES, Term, byte_width, integer, is_narrow_float
 from ferrule.targets.kernel import KernelFrame
 from ferrule.targets.nvvm import wgmma
 from ferrule.targets.nvvm.machine import ALL_LANES, WARP, CudaMachine

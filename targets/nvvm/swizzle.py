@@ -9,8 +9,8 @@ from mlir import ir
 
 from ferrule.dialect.expr import Expr
 from ferrule.lowering.threads.layout import Layout
-from ferrule.lowering.threads.registers import VECTOR_BYTES, Mover, Place, Registers
-from ferrule.lowering.values import byte_width, integer
+from ferrule.lowering.threads.registers import Mover, Place, Registers
+from ferrule.lowering.values import VECTOR_BYTES, byte_width, integer
 
 PATTERN_BYTES = 1024  # The swizzle repeats after this, so every tile starts on a multiple of it.
 

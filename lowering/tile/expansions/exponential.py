@@ -12,9 +12,8 @@ from ferrule.lowering.tile.expansions.floats import (
     polynomial,
     rough_quotient,
 )
-from ferrule.lowering.values import Term, approximately
+from ferrule.lowering.values import LOG2_E, Term, approximately
 
-LOG2_E = math.log2(math.e)
 # log(2) in two parts. The first is short, so that its product with any exponent is exact.
 LN2_HIGH, LN2_LOW = 0.693145751953125, 1.4286068203094173e-06
 # Minimax fits, highest power first: log2(erfc(x)) / x on [1/4, 4], to 4e-8 in erf; erf(x) / x and
